@@ -1,7 +1,9 @@
-"""The checks on a `Density`: it is nowhere negative, and its mass is 1."""
+"""The checks on a `Density` or a `Mass`: it is nowhere negative, and its mass is 1."""
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from itertools import product
 from typing import cast
@@ -13,23 +15,26 @@ from symbcpd.divergence.closed import MANY_DIGITS, mass_of
 from symbcpd.divergence.result import PrecisionRequest, decimal_text
 from symbcpd.divergence.shapes import density_pieces
 from symbcpd.divergence.shares import Shares, components
-from symbcpd.errors import ModelError, located
+from symbcpd.errors import LimitError, ModelError, located
 from symbcpd.network.distributions.base import Density, Distribution
+from symbcpd.network.distributions.normalised import Normalised
 from symbcpd.network.graph import Network, place_of
 from symbcpd.network.probes import spelled, typical_points
 from symbcpd.quadrature import trees
 from symbcpd.quadrature.arithmetics import BALLS, TreeFunction
 from symbcpd.quadrature.charts import ChangeOfVariable, Piece, inside, pieces
 from symbcpd.quadrature.errors import Deadline, TimeLimitError, UnboundedError, Undefined
-from symbcpd.quadrature.formulas import FormulaIntegrand, bits_for, segments_of
+from symbcpd.quadrature.formulas import FormulaIntegrand, bits_for, enclose_sum, segments_of
 from symbcpd.quadrature.growth import FAR, Horizon
 from symbcpd.quadrature.panels import plan
 from symbcpd.quadrature.trees import ZERO, Tree
-from symbcpd.symbolic.balls import precision, sharp, to_mpf
+from symbcpd.symbolic.balls import enclose, precision, sharp, to_float, to_mpf
+from symbcpd.symbolic.totals import LogTotal
 from symbcpd.symbolic.writing import write
 
 _FIX = "Correct its formula, or give its limits as in Density(formula, x, lo, hi)."
 _QUICK_DIGITS, _QUICK_SECONDS = 15, 2.0
+_FIRST_COUNTS = 64
 
 
 def check_network(network: Network) -> None:
@@ -57,6 +62,12 @@ def _check_quickly(row: Distribution) -> None:
 def check_densities(shares: Shares[Distribution], request: PrecisionRequest) -> None:
     """As `check_network`, for the components of a divergence, and to more digits than are asked of it."""
     for part in shares:
+        if (
+            isinstance(part, Density)
+            and part.free_symbols
+            and (part.kind == "count" or isinstance(part, Normalised))
+        ):
+            continue
         if isinstance(part, Density) and part.free_symbols:
             mass = mass_of(part)
             if not mass.has(sp.Integral) and sp.simplify(mass) != 1:
@@ -79,6 +90,77 @@ def _densities_in(distribution: Distribution) -> Iterator[Density]:
 @lru_cache(maxsize=4096)
 def _check_density(density: Density, digits: int, seconds: float) -> None:
     """Check a `Density` that has no symbols. What cannot be bounded raises `UnboundedError`."""
+    if totals := density.args[0].atoms(LogTotal):
+        return _check_shape(density, totals, seconds)
+    if density.kind == "count":
+        return _check_mass(density, digits, seconds)
+    try:
+        return _check_integral(density, digits, seconds)
+    except ModelError as error:
+        if not _looks_like_count(density, seconds):
+            raise
+        raise ModelError(
+            f"{error} If it is the probability of a count, write Mass(formula, k, lo, hi)."
+        ) from None
+
+
+def _looks_like_count(density: Density, seconds: float) -> bool:
+    """Whether the formula has a factorial of the value, or sums to 1 over the whole numbers of its range."""
+    formula, x, lo, hi = density.args
+    if any(each.has(x) for each in formula.atoms(sp.factorial, sp.binomial)):
+        return True
+    for first in (lo,) if lo.is_finite else (lo, sp.S.Zero, sp.S.One):
+        with suppress(LimitError):
+            if abs(enclose_sum(formula, x, first, hi, _QUICK_DIGITS, seconds=seconds / 4) - 1) < 1e-3:
+                return True
+    return False
+
+
+def _check_mass(mass: Density, digits: int, seconds: float) -> None:
+    """Check a count's first probabilities, and the sum of all."""
+    formula, k, lo, hi = mass.args
+    first = lo if lo.is_finite else sp.Min(hi - _FIRST_COUNTS + 1, -_FIRST_COUNTS // 2)
+    with precision(bits_for(digits) + 32):
+        for value in range(first, sp.Min(first + _FIRST_COUNTS, hi + 1)):
+            if (term := enclose(formula, {k: arb(value)})) < 0 or not (
+                term.is_finite() or _exists(mass, value)
+            ):
+                fault = "negative" if term < 0 else "not a finite real number"
+                raise ModelError(f"the Mass is {fault} at k = {value}. Correct its formula, or its limits.")
+        if (
+            not isinstance(mass, Normalised)
+            and abs((total := enclose_sum(*mass.args, digits, seconds=seconds)) - 1) > arb(10) ** -digits
+        ):
+            fix = "Correct its formula or its limits, or write Normalised(Mass(…))"
+            raise ModelError(f"the Mass is not normalised: it sums to {_shown_mass(total)}, not 1. {fix}.")
+
+
+def _exists(mass: Density, value: int) -> bool:
+    return math.isfinite(to_float(mass.density(sp.Integer(value), inside=True)))
+
+
+def _check_shape(density: Density, totals: set[LogTotal], seconds: float) -> None:
+    """Check a formula that is divided by its own integral or sum, which must then exist."""
+    shape = replace(
+        density, args=(density.args[0].xreplace(dict.fromkeys(totals, sp.S.Zero)), *density.args[1:])
+    )
+    with suppress(UnboundedError, TimeLimitError):
+        (_check_mass if density.kind == "count" else _check_integral)(shape, _QUICK_DIGITS, seconds)
+    for total in totals:
+        with precision(128):
+            if not total.ball().is_finite():
+                raise ModelError(
+                    f"{total.total!s:.200} is 0 or infinite, or cannot be bounded, so the formula cannot be "
+                    "normalised. Check the formula and its range."
+                )
+
+
+def _shown_mass(mass: arb) -> str:
+    near = f"1 {'+' if mass > 1 else '-'} {decimal_text(to_mpf(abs(mass - 1)), 2)}"
+    return near if abs(mass - 1) < 1e-10 else decimal_text(to_mpf(mass), 12)
+
+
+def _check_integral(density: Density, digits: int, seconds: float) -> None:
     deadline = Deadline.after(seconds)
     bits, found = bits_for(digits), density_pieces(density)
     with precision(bits + 32):
@@ -94,13 +176,14 @@ def _check_density(density: Density, digits: int, seconds: float) -> None:
             for node in panel._replace(degree=min(panel.degree, 24), bits=128).points(deadline)[0]:
                 if f(node) < 0:
                     raise ModelError(f"the Density is negative at x = {_shown(chart.place(node))}. {_FIX}")
+        if isinstance(density, Normalised):
+            return
         mass = planned.evaluate(deadline)
         if mass.is_finite() and abs(mass - 1) > arb(10) ** -digits:
             if not mass > 0:
                 raise ModelError(f"the Density has mass 0, not 1. {_FIX}")
-            near = f"1 {'+' if mass > 1 else '-'} {decimal_text(to_mpf(abs(mass - 1)), 2)}"
-            written = near if abs(mass - 1) < 1e-10 else decimal_text(to_mpf(mass), 12)
-            fix = "Divide the formula by its exact mass, which `normalise` derives"
+            written = _shown_mass(mass)
+            fix = "Write Normalised for Density, or divide by the exact mass, which `normalise` derives"
             raise ModelError(f"the Density is not normalised: its mass is {written}, not 1. {fix}.")
 
 

@@ -1,5 +1,6 @@
 """SymPy formulas as vectorised NumPy functions, printed as the formulas of kernels are."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ from symbcpd.kernels.ir.primitives import Apply, Reducer, convert
 from symbcpd.kernels.ir.tensors import Tensor
 from symbcpd.symbolic.floats.stable_forms import stable
 from symbcpd.symbolic.functions import entry_of
+from symbcpd.symbolic.numbers import substitute
+from symbcpd.symbolic.totals import Total
 
 
 class _OverArrays(Reducer):
@@ -47,6 +50,8 @@ def vectorise(arguments: Sequence[sp.Expr], expr: sp.Expr | Sequence[sp.Expr]) -
     outputs = [stable(part.xreplace(renamed)) for part in ([expr] if isinstance(expr, sp.Basic) else expr)]
     if free := set().union(*(part.free_symbols for part in outputs)) - set(symbols):
         raise FormulaError(f"{min(map(str, free))!r} has no value. Give it one first.")
+    if any(part.has(Total) for part in outputs):
+        return _as_program(symbols, outputs, several)
     scope, tensors = NumpyScope(), {symbol: Tensor(symbol.name) for symbol in symbols}
     head = f"def formula({', '.join(map(scope.name, tensors.values()))}):"
     plain = [convert(part, "real") for part in map(_OverArrays(tensors), outputs)]
@@ -61,6 +66,33 @@ def vectorise(arguments: Sequence[sp.Expr], expr: sp.Expr | Sequence[sp.Expr]) -
         with np.errstate(all="ignore"):  # branches that are not taken are computed too
             for at, result in enumerate(formula(*arrays)):
                 results[..., at] = result
+        return results if several else results[..., 0][()]
+
+    return function
+
+
+def _as_program(
+    symbols: Sequence[sp.Symbol], outputs: Sequence[sp.Expr], several: bool
+) -> Callable[..., np.ndarray]:
+    """As `vectorise`, for formulas with integrals or sums, which need loops. Each point is one sequence."""
+    from symbcpd.kernels.ir.builder import Block
+    from symbcpd.kernels.ir.program import Program
+    from symbcpd.kernels.runners import prepare
+
+    block, inputs, found = Block(), [Tensor(each.name) for each in symbols], Tensor("found", [len(outputs)])
+    entries = {symbol: tensor[()] for symbol, tensor in zip(symbols, inputs, strict=True)}
+    whole = block.without_totals(sp.Tuple(*(substitute(each, entries) for each in outputs)))
+    for at, part in enumerate(whole):
+        block.set(found[at], part)
+    run = prepare(Program(inputs=inputs, body=block.statements, outputs=[found]), tiered=True).bind({})
+
+    def function(*values: Any) -> np.ndarray:
+        shape = np.broadcast_shapes(*map(np.shape, values))
+        given = {
+            x.name: np.broadcast_to(each, shape).astype(float).ravel()
+            for x, each in zip(inputs, values, strict=True)
+        }
+        results = run(given, [1] * math.prod(shape))[found.name].reshape(*shape, len(outputs))
         return results if several else results[..., 0][()]
 
     return function

@@ -206,7 +206,7 @@ class EntryReader:
     def fitted(self, distribution: Distribution) -> Distribution:
         """`distribution`, if its values are the node's. A count over 0, …, n may serve a finite node."""
         node, family, kind = self.variable, distribution.family, distribution.kind
-        is_count = distribution.entry is not None and kind == "count"
+        is_count = kind == "count" and not distribution.size
         has_same_range = self.width and is_count and distribution.support[:2] == (0, self.width - 1)
         if has_same_range and set(node.coordinates) == set(range(self.width)):
             return Categorical.of(map(distribution.density, node.coordinates))

@@ -9,7 +9,7 @@ import sympy as sp
 
 from symbcpd.errors import FormulaError, ModelError
 from symbcpd.network.distributions import base
-from symbcpd.network.distributions.base import BOUND, Categorical, Density, Distribution, FamilyMember
+from symbcpd.network.distributions.base import BOUND, Categorical, Density, Distribution, FamilyMember, Mass
 from symbcpd.network.distributions.families import FAMILIES
 from symbcpd.network.distributions.gaussians import DiagonalNormal
 from symbcpd.network.distributions.mixtures import Mixture
@@ -26,8 +26,11 @@ _SIGNATURES = {
     "Softmax": ("logits",),
     "Mixture": ("weights", "components"),
     "Density": ("formula", "x", "lo", "hi"),
+    "Mass": ("formula", "k", "lo", "hi"),
+    "Normalised": ("formula", "x", "lo", "hi"),
+    "Truncated": ("P", "lo", "hi"),
 }
-_DEFAULTS = {"Density": (-sp.oo, sp.oo)}
+_DEFAULTS = dict.fromkeys(("Density", "Normalised", "Truncated"), (-sp.oo, sp.oo)) | {"Mass": (0, sp.oo)}
 NAMES = (*FAMILIES, *_SIGNATURES)
 """Every distribution that a formula may call."""
 
@@ -45,6 +48,8 @@ _ELSEWHERE = {
     "MultivariateNormal": "mvn mvnormal multivariategaussian",
     "Dirichlet": "multivariatebeta",
     "Truncated": "truncnorm truncatednormal",
+    "Mass": "pmf",
+    "Density": "pdf",
 }
 _SYMPY_NAMES = {
     "GammaInverse": "InverseGamma",
@@ -69,12 +74,23 @@ class DistributionReader(FormulaReader):
             if name not in self.names and SYNONYMS.get(name, name) not in super().functions():
                 self._refuse_unknown(name)
             return super()._call(tree)
+        if name == "Normalised" and len(tree.parts) == 1 and tree.parts[0].text in ("Density", "Mass"):
+            return _normalised(self.value(tree.parts[0]))
         parts = arguments_of(tree)
-        if name == "Density":
+        if name in ("Density", "Mass", "Normalised"):
             formula, (x,) = self.bound(parts[1:2], parts[0])
             lo, hi = map(scalar, map(self._argument, parts[2:]))
-            return density_of(scalar(formula), x, lo, hi)
+            plain = density_of(scalar(formula), x, lo, hi)
+            return (
+                Mass(name, plain.args)
+                if name == "Mass"
+                else plain
+                if name == "Density"
+                else _normalised(plain)
+            )
         args = list(map(self._argument, parts))
+        if name == "Truncated":
+            return _truncated(args[0], *map(scalar, args[1:]))
         if name == "Mixture":
             return _mixture(_vector(args[0], "Mixture's weights"), args[1])
         if name in ("Categorical", "Softmax"):
@@ -124,6 +140,20 @@ def arguments_of(call: SyntaxTree) -> list[Any]:
 
 def density_of(formula: sp.Expr, x: sp.Symbol, lo: sp.Expr = -sp.oo, hi: sp.Expr = sp.oo) -> Density:
     return Density("Density", (substitute(formula, {x: BOUND}), BOUND, lo, hi))
+
+
+def _normalised(plain: Density) -> Distribution:
+    from symbcpd.network.distributions.normalised import normalised
+
+    return normalised(plain)
+
+
+def _truncated(whole: Any, lo: sp.Expr, hi: sp.Expr) -> Distribution:
+    from symbcpd.network.distributions.truncated import truncated
+
+    if not isinstance(whole, Distribution):
+        raise FormulaError("Truncated takes a distribution first. Write Truncated(Normal(0, 1), lo, hi).")
+    return truncated(whole, lo, hi)
 
 
 def _vector(value: Any, role: str) -> tuple[sp.Expr, ...]:

@@ -7,7 +7,7 @@ from itertools import islice, product
 import numpy as np
 import sympy as sp
 
-from symbcpd.network.distributions.base import Distribution, over_sum
+from symbcpd.network.distributions.base import BOUND, Distribution, over_sum
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.variables import Variable, shown
 from symbcpd.symbolic.balls import to_float
@@ -30,7 +30,8 @@ def support_of(network: Network, name: str) -> tuple[sp.Expr, sp.Expr]:
     for _, cpd in network.nodes[name].cpds():
         for distribution in getattr(cpd, "distributions", ()):
             lo, hi = (substitute(end, network.values) for end in distribution.support[:2])
-            lows.add(lo if lo.is_number else -sp.oo)
+            is_natural = distribution.kind == "count" and BOUND not in distribution.expressions()
+            lows.add(lo if lo.is_number else sp.S.Zero if is_natural else -sp.oo)
             highs.add(hi if hi.is_number else sp.oo)
     return build(sp.Min, *lows or [-sp.oo]), build(sp.Max, *highs or [sp.oo])
 

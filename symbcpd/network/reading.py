@@ -193,6 +193,8 @@ def _variable(name: str, given: Mapping[str, Any], parameters: Mapping[str, Para
         if size is None and (length := _length(first, parameters)):
             size = _count(length, "its number of elements", MAX_SIZE)
         return Variable(name, vectors(call.text, ()).kind, size=size)
+    if call is not None and call.text == "Mass":
+        return Variable(name, "count", size=size)
     family = FAMILIES.get(call.text) if call else None
     return Variable(name, family.kind if family else "continuous", size=size)
 
@@ -205,11 +207,18 @@ def _first_call(entry: Any) -> SyntaxTree | None:
         return None
     with located(f"formula {excerpt(entry)}"):
         tree = parse_tree(entry)
-        while tree.kind == "call" and tree.text == "Mixture":
-            if not (components := arguments_of(tree)[1]).parts or components.kind != "list":
-                break
-            tree = components.parts[0]
+        while tree.kind == "call" and (inner := _wrapped_in(tree)):
+            tree = inner
     return tree if tree.kind == "call" else None
+
+
+def _wrapped_in(call: SyntaxTree) -> SyntaxTree | None:
+    """The distribution from which a call takes its kind of value, if there is one."""
+    if call.text == "Mixture" and (components := arguments_of(call)[1]).kind == "list":
+        return next(iter(components.parts), None)
+    if call.text == "Normalised" and len(call.parts) == 1:
+        return call.parts[0]
+    return arguments_of(call)[0] if call.text == "Truncated" else None
 
 
 def _length(vector: SyntaxTree, parameters: Mapping[str, Parameter]) -> int | None:

@@ -30,6 +30,7 @@ from symbcpd.network.distributions.base import (
 from symbcpd.network.distributions.families import FAMILIES
 from symbcpd.network.distributions.gaussians import GaussianVector
 from symbcpd.network.distributions.mixtures import Mixture
+from symbcpd.network.distributions.record import Family
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.probes import is_on_simplex, support_of
 from symbcpd.proof.checker.proofs import PROVED, REFUTED, UNDECIDED
@@ -41,8 +42,10 @@ from symbcpd.proof.prover import DEFAULT_SECONDS, ClaimError, decide, place_of
 from symbcpd.proof.records import ProofRecord
 from symbcpd.proof.search.points import is_true_at
 from symbcpd.proof.texts import assumption_texts
+from symbcpd.proof.truncation import truncation_lemmas
 from symbcpd.symbolic.balls import sign
 from symbcpd.symbolic.numbers import substitute
+from symbcpd.symbolic.totals import LogTotal
 from symbcpd.symbolic.writing import write
 
 Key = TypeVar("Key")
@@ -110,6 +113,8 @@ def _kept_if_decided(prove: Callable[[Key], tuple[Finding, ...]]) -> Callable[[K
 def family_findings(name: str) -> tuple[Finding, ...]:
     """The general formula of a family is not negative, and has mass 1."""
     family = FAMILIES[name]
+    if (whole := name.rpartition(" ")[2]) != name:
+        return (*family_findings(whole), *_truncation_findings(name, FAMILIES[whole]))
     general, is_count = FamilyMember(name, family.parameters), family.kind == "count"
     x = sp.Symbol("k" if is_count else "x")
     formula, (lo, hi, _) = write(general.density(x, inside=True)), general.support
@@ -120,6 +125,15 @@ def family_findings(name: str) -> tuple[Finding, ...]:
     return (
         _finding(f"{name} has mass 1", decide(total, assumed)),
         _finding(f"{name} is not negative", decide(f"{formula} >= 0", (*assumed, *inside))),
+    )
+
+
+def _truncation_findings(name: str, whole: Family) -> Iterator[Finding]:
+    own = (x.relation for x in FAMILIES[name].constraints if x.relation.free_symbols <= {*whole.parameters})
+    legal = (*assumption_texts((), *whole.parameters), *(write(_as_claim(each)) for each in own))
+    inside = _between(sp.Symbol("x"), *whole.support[:2], whole.kind == "count")
+    return (
+        _finding(x.subject, decide(x.claim, x.assumptions)) for x in truncation_lemmas(name, legal, inside)
     )
 
 
@@ -233,7 +247,7 @@ class _CpdProver:
             yield from _softmax_findings(len(part.args[0]))
         elif isinstance(part, Density):
             for formula, _, lo, hi in self._rows_of(sp.Tuple(*part.args)):
-                yield from self._density(formula, lo, hi)
+                yield from self._density(formula, lo, hi, part.family)
 
     def _covariance(self, matrix: sp.Matrix) -> Iterator[Finding]:
         """The findings that a covariance is symmetric, and that its principal minors are not negative."""
@@ -249,29 +263,39 @@ class _CpdProver:
                 if size == 2 and minor[0, 1] != minor[1, 0]:
                     yield from self._each_row(subject, relation(minor[0, 1], "==", minor[1, 0]))
 
-    def _density(self, formula: sp.Expr, lo: sp.Expr, hi: sp.Expr) -> Iterator[Finding]:
-        whole = sp.Tuple(formula, lo, hi)
+    def _density(self, formula: sp.Expr, lo: sp.Expr, hi: sp.Expr, name: str) -> Iterator[Finding]:
+        """The findings on a Density or a Mass. One that is divided by its own mass needs only to have one."""
+        totals, is_count = formula.atoms(LogTotal), name == "Mass"
+        whole = sp.Tuple(formula := formula.xreplace(dict.fromkeys(totals, sp.S.Zero)), lo, hi)
         x = fresh("x", set(map(sp.Symbol, [*map(str, whole.free_symbols - {BOUND}), *self.network.nodes])))
         formula = substitute(formula, {BOUND: x})
         ends_may_cross = sp.Tuple(lo, hi).free_symbols and not whole.has(sp.oo, -sp.oo)
-        ordered = [write(relation(lo, "<", hi))] if ends_may_cross else []
-        claim = f"Integral({write(formula)}, ({x}, {write(lo)}, {write(hi)})) == 1"
-        mass = self._settled("the Density has mass 1", claim, whole, ordered, is_constraint=False)
-        if mass.proof is not None and mass.verdict == REFUTED:
+        ordered = [write(relation(lo, "<=" if is_count else "<", hi))] if ends_may_cross else []
+        ordered += [write(IsInteger(end)) for end in (lo, hi) if is_count and end.free_symbols]
+        total = f"{'Sum' if is_count else 'Integral'}({write(formula)}, ({x}, {write(lo)}, {write(hi)}))"
+        subject = f"the {name} has mass 1" + ": it is divided by a positive, finite mass" * bool(totals)
+        claim = f"{total} > 0" if totals else f"{total} == 1"
+        if totals and not self._reads_parent(whole):
+            mass = Finding(f"{subject}, which is enclosed whenever parameters are given values", PROVED)
+        else:
+            mass = self._settled(subject, claim, whole, ordered, is_constraint=bool(totals))
+        if mass.proof is not None and mass.verdict == REFUTED and not totals:
             assumed = (mass.proof.correction or mass.proof).assumptions
             general = [text for text in assumed if not isinstance(read(text), sp.Eq)]
             with suppress(Error):
-                factor = normalise(formula, x, lo, hi, general, seconds=self.seconds).coefficient
+                factor = normalise(
+                    formula, x, lo, hi, general, discrete=is_count, seconds=self.seconds
+                ).coefficient
                 if factor != 1:  # or else only an assumption is missing
                     mass = replace(mass, coefficient=factor)
         yield mass
         assumed = mass.proof.assumptions if mass.proof else ()
-        known = [*ordered, *(t for t in assumed if self._allows(t, whole)), *_between(x, lo, hi, False)]
+        known = [*ordered, *(t for t in assumed if self._allows(t, whole)), *_between(x, lo, hi, is_count)]
         for _ in range(_MAX_POLES):
             claim = f"{write(formula)} >= 0"
-            found = self._settled("the Density is not negative", claim, whole, known, is_constraint=True)
+            found = self._settled(f"the {name} is not negative", claim, whole, known, is_constraint=True)
             proof = found.proof
-            if proof is None or not proof.counterexample or proof.steps[-1].rule != "undefined":
+            if is_count or proof is None or not proof.counterexample or proof.steps[-1].rule != "undefined":
                 break
             known.append(f"{x} != {write(proof.counterexample[x.name])}")  # one point has no mass
         yield found

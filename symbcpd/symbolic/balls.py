@@ -78,6 +78,8 @@ def _enclose(expr: sp.Basic, known: dict[sp.Expr, arb]) -> arb:
             known[expr] = whole_power(_enclose(expr.base, known), int(expr.exp))
         elif hasattr(expr, "definition"):
             known[expr] = _enclose(expr.definition, known)
+        elif hasattr(expr, "ball"):
+            known[expr] = expr.ball()
         elif name in OPERATIONS:
             known[expr] = OPERATIONS[name](*(_enclose(part, known) for part in expr.args))
         else:

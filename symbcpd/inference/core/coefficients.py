@@ -28,6 +28,7 @@ from symbcpd.symbolic.floats.cancellation import cancels, without_cancellation
 from symbcpd.symbolic.floats.operations import IfSmall, Ratio
 from symbcpd.symbolic.floats.stable_forms import is_steep
 from symbcpd.symbolic.numbers import build, substitute, symbolic
+from symbcpd.symbolic.totals import Total
 from symbcpd.symbolic.values import object_array
 
 # A formula over more rows than this is not tabulated exactly: the kernel computes it from its parts.
@@ -226,7 +227,7 @@ class _Splitter:
         """A distribution, or a part of its arguments, with slots."""
         if isinstance(part, Distribution):
             args = (self.form(each, (*role, part.family, at)) for at, each in enumerate(part.args))
-            return replace(part, args=tuple(args))
+            return replace(part, args=tuple(args)).map_conditions(lambda side: self.form(side, role))
         if isinstance(part, tuple):
             return tuple([self.form(each, role) for each in part])
         found = self.argument(part)
@@ -239,6 +240,9 @@ class _Splitter:
             return self._take(expr)
         if not self._complemented and (weighted := self._weighted_sum(expr)) is not None:
             return weighted
+        if totals := [each for each in sp.ordered(expr.atoms(Total)) if self._is_fixed(each)]:
+            slots = {each: self._take(each) for each in totals}  # so that each is enclosed, and only once
+            expr, self.varying = expr.xreplace(slots), self.varying | {*slots.values()}
         if expr.is_number and expr != 0 and abs(to_float(expr)) < np.finfo(float).tiny:
             return expr  # As a float it would lose its log.
         nears_one = self._complemented and _may_round_to_one(expr)

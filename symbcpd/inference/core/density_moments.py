@@ -17,7 +17,7 @@ from symbcpd.network.distributions.base import BOUND, Density, Distribution, Fam
 from symbcpd.network.distributions.mixtures import Mixture
 from symbcpd.network.linear_gaussian import affine
 from symbcpd.quadrature.errors import UnboundedError, Undefined
-from symbcpd.quadrature.formulas import FormulaIntegrand, enclose_integral, segments_of
+from symbcpd.quadrature.formulas import FormulaIntegrand, enclose_integral, enclose_sum, segments_of
 from symbcpd.quadrature.growth import FAR, Horizon
 from symbcpd.quadrature.trees import lower
 from symbcpd.symbolic.balls import precision, to_float, to_rational
@@ -43,9 +43,7 @@ def summarised(
             return replace(part, args=(part.weights, tuple(map(visit, part.components))))
         if part.mean is not None:
             return part
-        if not isinstance(part, Density):
-            part = Density("Density", (part.density(BOUND, inside=True), BOUND, *part.support[:2]))
-        shift, shape = _centred(part, frozenset(unknown))
+        shift, shape = _centred(part.as_formula(), frozenset(unknown))
         mean, variance = (sp.Dummy("moment", dummy_index=2000 + len(found) + at) for at in (0, 1))
         found[mean], found[variance] = _tabulated(shape, values, exact)
         return FamilyMember("Normal", (shift + mean, sp.sqrt(variance)))
@@ -59,11 +57,11 @@ def _centred(density: Density, unknown: frozenset[sp.Symbol]) -> tuple[sp.Expr, 
     formula, x, lo, hi = density.args
     lines = [terms for part in formula.atoms(sp.Add) if x in (terms := affine(part, {x}) or {})]
     centres = {sp.expand_mul(-terms.get(None, sp.S.Zero) / terms[x]) for terms in lines}
-    options = []
+    centres, options = centres if density.kind == "continuous" else set(), []
     for shift in (sp.S.Zero, *sp.ordered(centres | {end for end in (lo, hi) if not end.is_infinite})):
         moved = substitute(formula, {x: x + shift}).replace(lambda part: part.is_Add, sp.expand_mul)
         ends = (end if end.is_infinite else sp.expand_mul(end - shift) for end in (lo, hi))
-        options.append((shift, Density("Density", (moved, x, *ends))))
+        options.append((shift, replace(density, args=(moved, x, *ends))))
     if not (options := [option for option in options if not option[1].free_symbols & unknown]):
         raise Intractable("its Density takes its shape from values not known by then. Predict fewer steps")
     return min(options, key=lambda option: len(option[1].free_symbols))
@@ -96,7 +94,7 @@ def _moments(density: Density, exact: bool) -> tuple[Any, Any]:
             return sp.oo
         if not exact:
             return _enclosed(weighted)
-        if (found := integral_of([(weighted, 1)], *density.support[:2])) is None:
+        if density.kind == "count" or (found := integral_of([(weighted, 1)], *density.support[:2])) is None:
             raise Intractable("no closed form is found for the moments of its Density. Leave out exact=True")
         return found
 
@@ -113,14 +111,16 @@ def _moments(density: Density, exact: bool) -> tuple[Any, Any]:
 
 def _enclosed(integrand: Density) -> sp.Expr:
     formula, x, lo, hi = integrand.args
-    ball = enclose_integral(formula, x, lo, hi, _DIGITS)
+    ball = (enclose_sum if integrand.kind == "count" else enclose_integral)(formula, x, lo, hi, _DIGITS)
     return sp.S.Zero if ball.contains(0) else to_rational(ball)
 
 
 def _diverges(integrand: Density) -> bool:
     """Whether its integral is proved to be infinite at some end of the support."""
     with precision(128), suppress(UnboundedError):
-        for _, segment in segments_of(lower(*integrand.args[:2]), *integrand.support[:2]):
+        for chart, segment in segments_of(lower(*integrand.args[:2]), *integrand.support[:2]):
+            if integrand.kind == "count" and not chart.end.is_infinite:
+                continue
             with suppress(Undefined):
                 tree = cast(FormulaIntegrand, segment.integrand).tree
                 if segment.stop is None and Horizon(arb(FAR)).growth(tree).diverges():

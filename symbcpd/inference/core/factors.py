@@ -12,6 +12,7 @@ from typing import Any
 import sympy as sp
 
 from symbcpd.caching import cached_property
+from symbcpd.errors import LimitError
 from symbcpd.inference.core.cases import Case, holds, select
 from symbcpd.inference.core.conditions import less
 from symbcpd.kernels.ir.builder import Block
@@ -27,6 +28,7 @@ from symbcpd.symbolic.floats.operations import Held
 from symbcpd.symbolic.floats.stable_forms import stable
 from symbcpd.symbolic.functions import IfLess
 from symbcpd.symbolic.numbers import substitute
+from symbcpd.symbolic.totals import Total
 from symbcpd.symbolic.values import symbols_of
 
 _MOST_CANCELLED = 2**28  # the largest that a mean's terms may be, in sds
@@ -193,6 +195,9 @@ class DensityTerm:
 
     def density(self, let: Let, ranked: bool) -> tuple[sp.Expr, sp.Expr]:
         """(density, rank), for exact numbers."""
+        if any(each.has(Total) for case in self.cases for each in case.distribution.expressions()):
+            cause = f"node {self.node!r} is normalised by a constant that has no closed form in its parents"
+            raise LimitError(f"{cause}. Leave out exact=True.")
         if isinstance(self.value, tuple) or (ranked and self.atomic):
             log_density, rank = self.log_density(let, ranked)
             return sp.exp(Held(log_density)), rank

@@ -96,7 +96,7 @@ class _SlottedDistribution:
         return [tuple(map(_TableFunction, (share, *at, *sd))) for share, at, sd in peaks_of(whole)] + [
             (_TableFunction(share), at, partial(_width, _TableFunction(part.log_density(own)), own, at))
             for share, part in components_of(whole)
-            if part.family == "Density"
+            if part.family in ("Density", "Mass")
             for at in map(_TableFunction, centres_of(part, own))
         ]
 
@@ -141,7 +141,7 @@ class ElementCpd:
         """Each (element, lag) that it depends on."""
         self.families = {form.distribution.family for form, _ in self._forms}
         parts = (part for form, _ in self._forms for _, part in components_of(form.distribution))
-        self.has_density = any(part.family == "Density" for part in parts)
+        self.has_density = any(part.family in ("Density", "Mass") for part in parts)
         self.has_one_peak = not (self._finite or "Mixture" in self.families or self.has_density)
         self.is_deterministic = self.families == {"Normal"} and all(
             (spread := form.distribution.args[1]) == 0 or (spread in slots and not slots[spread].floats.any())

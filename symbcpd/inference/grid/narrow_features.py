@@ -34,7 +34,7 @@ def formulas_of(argument: Any, own: sp.Symbol) -> Iterator[sp.Expr]:
     Smooth logits can give a Softmax a narrow class, so its probabilities are listed too. Each is wrapped in a
     Tuple, which says that only the whole is to be examined, and not its parts.
     """
-    if isinstance(argument, Distribution) and argument.family == "Density":
+    if isinstance(argument, Distribution) and argument.family in ("Density", "Mass"):
         yield argument.density(own)
     elif isinstance(argument, Softmax):
         yield from argument.args[0]

@@ -101,7 +101,7 @@ def may_have_several_peaks(network: Network, observed: Collection[str]) -> bool:
     """Whether a hidden number is read by a mixture, a heavy-tailed family or a non-monotone function."""
     for node, formulas, symbols in _readers(network, observed):
         is_not_log_concave = any(
-            row.power_tails or row.family in ("Mixture", "Density")
+            row.power_tails or row.family in ("Mixture", "Density", "Mass")
             for row in getattr(node.cpd, "distributions", ())
         )
         is_switched = any(each.states and each.name not in observed for each in node.parents)
@@ -125,7 +125,7 @@ def may_lose_peak(network: Network, observed: Collection[str]) -> bool:
                 return True
     hidden = (node for name, node in network.nodes.items() if name not in observed)
     rows = (row for node in hidden for row in getattr(node.cpd, "distributions", ()))
-    return any(row.family in ("Mixture", "Density") for row in rows)
+    return any(row.family in ("Mixture", "Density", "Mass") for row in rows)
 
 
 def _readers(network: Network, observed: Collection[str]) -> Iterator[tuple[Node, sp.Tuple, set[Any]]]:

@@ -230,8 +230,9 @@ class Drawing(ABC):
         value = plain.distribution.map(named).sample(self.draws)
         while self.draws.masses:
             error = sp.Abs(self.draws.masses.pop() - 1, evaluate=False)
+            fails = "Mass does not sum" if distribution.kind == "count" else "Density does not integrate"
             message = (
-                "its Density does not integrate to 1 here, or has a peak too narrow to find. "
+                f"its {fails} to 1 here, or has a peak too narrow to find. "
                 "Correct its coefficient, or write the peak's place as in (x - 500)."
             )
             is_whole = sp.Le(error, self.draws.grid.tolerance, evaluate=False)

@@ -9,6 +9,7 @@ import sympy as sp
 
 from symbcpd.kernels.ir.program import Entry, Let, Statement, Tensor, When
 from symbcpd.kernels.ir.tensors import Scope, axes_of, tensors_of, term_of
+from symbcpd.symbolic.totals import Total
 
 
 class Block:
@@ -28,10 +29,19 @@ class Block:
 
     def set(self, out: Entry, expr: Any, op: Any = None, support: Entry | None = None) -> Entry:
         """Append `out = expr`, and give `out`. `op` reduces the axes that `out` lacks, if there are any."""
-        reduces = not set(axes_of(term_of(expr))) <= set(axes_of(out))
+        expr = self.without_totals(term_of(expr))
+        reduces = not set(axes_of(expr)) <= set(axes_of(out))
         keeps_op = reduces or op == "argmax"
         self.statements.append(Let(out, expr, op if keeps_op else None, support if reduces else None))
         return out
+
+    def without_totals(self, expr: sp.Expr) -> sp.Expr:
+        """With an entry for each integral or sum, whose statements are written first."""
+        if not expr.has(Total):
+            return expr
+        from symbcpd.kernels.ir.quadrature import written_out
+
+        return expr.xreplace({each: written_out(self, each) for each in sp.ordered(expr.atoms(Total))})
 
     def new(self, name: str, scope: Scope, *, integer: bool = False) -> Entry:
         """A tensor over `scope` that nothing has written yet."""

@@ -9,6 +9,7 @@ import sympy as sp
 
 from symbcpd.network.distributions import record
 from symbcpd.network.distributions.families import FAMILIES
+from symbcpd.network.distributions.families.in_floats import Part
 from symbcpd.network.distributions.record import Condition, Draws, Family, Kind, Support, X
 from symbcpd.network.rounding import Residual, size_of_sum
 from symbcpd.symbolic.floats.operations import Times, XLogY, either, log_sum
@@ -52,13 +53,16 @@ def in_floats(
     values: dict[sp.Basic, sp.Basic] = dict(named)
     for part in sp.ordered(log_density.atoms(sp.log, XLogY)):
         *weight, base = part.args
-        if not base.free_symbols - {X} or (base.has(X) and base.has(sp.log)):
+        if not base.free_symbols - {X} or base.has(Part) or (base.has(X) and base.has(sp.log)):
             continue
         filled = substitute(base, written)
         is_difference = base.is_Add and not base.has(X) and filled != substitute(base, named)
         if is_difference or is_steep(filled):
             log_value = let(stable_log(filled))
             values[part] = Times(substitute(weight[0], named), log_value) if weight else log_value
+    for part in sp.postorder_traversal(log_density) if log_density.has(Part) else ():
+        if isinstance(part, Part) and part not in values:
+            values[part] = let(substitute(part.args[0], values))
     return substitute(log_density, values)
 
 
@@ -176,6 +180,11 @@ class Distribution:
         """With a periodic density cut to its support, as any integral over the value needs."""
         return self
 
+    def as_formula(self) -> "Density":
+        """The same scalar distribution, as a `Density` or a `Mass`."""
+        kind = Mass if self.kind == "count" else Density
+        return kind(kind.__name__, (self.density(BOUND, inside=True), BOUND, *self.support[:2]))
+
     def map(self, function: Callable[[sp.Expr], sp.Expr]) -> Self:
         """With `function` applied to each of `expressions`."""
 
@@ -185,6 +194,10 @@ class Distribution:
             return part.map(function) if isinstance(part, Distribution) else function(part)
 
         return replace(self, args=visit(self.args))
+
+    def map_conditions(self, function: Callable[[sp.Expr], sp.Expr]) -> Self:
+        """With `function` applied to any conditions that it holds apart from its arguments."""
+        return self
 
     def substitute(self, values: Mapping[sp.Basic, sp.Basic]) -> Self:
         return self.map(lambda part: substitute(part, values)) if values else self
@@ -253,11 +266,8 @@ class FamilyMember(Distribution):
 
     @property
     def conditions(self) -> tuple[Condition, ...]:
-        found = []
-        for relation, subject, demand in self.entry.conditions:
-            filled = relation.func(*map(self.filled, relation.args), evaluate=False)
-            found.append(Condition(filled, f"{self.family}'s {subject}", demand))
-        return tuple(found)
+        filled = (each.map(self.filled) for each in self.entry.conditions)
+        return tuple(each._replace(subject=f"{self.family}'s {each.subject}") for each in filled)
 
     @property
     def spreads(self) -> Vector:
@@ -355,7 +365,21 @@ class Density(Distribution):
         return (end for end in self.args[2:] if end not in (sp.oo, -sp.oo))
 
     def sample(self, draws: Draws) -> sp.Expr:
-        return draws.invert(*self.args)
+        formula, x, lo, hi = self.args
+        return draws.from_formula(formula, x, lo, hi, self.kind == "count")
+
+
+class Mass(Density):
+    """Any other count. Its formula is the probability of each whole number from lo to hi."""
+
+    kind: Kind = "count"
+
+    @property
+    def conditions(self) -> tuple[Condition, ...]:
+        lo, hi = self.args[2:]
+        ends = {name: end for name, end in (("lo", lo), ("hi", hi)) if end not in (sp.oo, -sp.oo)}
+        found = [record.whole(end, f"Mass's {name}") for name, end in ends.items()]
+        return (*found, *[record.at_least_zero(hi - lo, "Mass's hi - lo")] * bool(super().conditions))
 
 
 class Categorical(Distribution):

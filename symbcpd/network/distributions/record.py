@@ -1,6 +1,6 @@
 """What a family of distributions must state, and what is derived from that. The table is `families/`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
@@ -39,6 +39,10 @@ class Condition(NamedTuple):
     def message(self) -> str:
         return f"{self.subject} must be {self.demand}"
 
+    def map(self, function: Callable[[sp.Expr], sp.Expr]) -> "Condition":
+        """With `function` applied to both sides."""
+        return self._replace(relation=self.relation.func(*map(function, self.relation.args), evaluate=False))
+
 
 def positive(value: sp.Expr, subject: str) -> Condition:
     return Condition(sp.Gt(value, 0, evaluate=False), subject, "positive")
@@ -52,8 +56,13 @@ def at_most(value: sp.Symbol, bound: sp.Expr) -> Condition:
     return Condition(sp.Le(value, bound, evaluate=False), value.name, f"at most {bound}")
 
 
-def whole(value: sp.Symbol) -> Condition:
-    return Condition(sp.Eq(value, sp.floor(value), evaluate=False), value.name, "a whole number")
+def whole(value: sp.Expr, subject: str = "") -> Condition:
+    return Condition(sp.Eq(value, sp.floor(value), evaluate=False), subject or str(value), "a whole number")
+
+
+class Tail(NamedTuple):
+    probability: sp.Expr
+    log: sp.Expr  # in its form for floats
 
 
 class Draws(Protocol):
@@ -68,11 +77,26 @@ class Draws(Protocol):
     def let(self, value: sp.Expr) -> sp.Expr:
         """A name for `value`, computed once."""
 
-    def until(self, attempt: Callable[[], tuple[sp.Expr, sp.Basic]]) -> sp.Expr:
-        """The first accepted value: `attempt` makes new draws, and gives a value and its condition."""
+    def until(
+        self,
+        attempt: Callable[[], tuple[sp.Expr, sp.Basic]],
+        limit: int = ...,
+        otherwise: Callable[[], sp.Expr] | None = None,
+    ) -> sp.Expr:
+        """The first accepted value: `attempt` makes new draws, and gives a value and its condition.
 
-    def invert(self, density: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr) -> sp.Expr:
-        """A draw from a density that is known only as a formula in `x`."""
+        If none of `limit` attempts is accepted, the value is drawn by `otherwise`.
+        """
+
+    def from_formula(
+        self, density: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr, is_count: bool
+    ) -> sp.Expr:
+        """A draw from a density or a mass that is known only as a formula in `x`."""
+
+    def from_logs(
+        self, logs: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr, is_count: bool, peaks: Sequence[sp.Expr]
+    ) -> sp.Expr:
+        """The same from the formula's log in its form for floats, and any places where it may peak."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +121,8 @@ class Family:
     point_at_zero: sp.Symbol | None = None  # a positive parameter that may be 0: a point mass at the mean
     stable_form: Callable[[], sp.Expr] | None = None
     """log(density), rearranged so that its terms do not cancel in floats. Most families need none."""
+    tails: Callable[[], tuple[Tail, ...]] | None = None
+    """P(value <= X) and P(value > X). Without them, `Truncated` integrates."""
     starts: Mapping[sp.Symbol, sp.Expr] = field(default_factory=dict)
     """Starting values for a fit, each a formula in either `LOCATION` or `SPREAD`."""
     information: Callable[[], Mapping[tuple[sp.Symbol, sp.Symbol], sp.Expr]] | None = None
@@ -115,6 +141,10 @@ class Family:
     @cached_property
     def variance(self) -> sp.Expr | None:
         return self.moments()[1] if self.moments else None
+
+    @cached_property
+    def both_tails(self) -> tuple[Tail, ...]:
+        return self.tails() if self.tails else ()
 
     @cached_property
     def log_density(self) -> sp.Expr:

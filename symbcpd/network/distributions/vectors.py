@@ -194,10 +194,9 @@ class Multinomial(Composition):
 
     @property
     def conditions(self) -> tuple[Condition, ...]:
-        is_whole = sp.Eq(self.total, sp.floor(self.total), evaluate=False)
         return (
             record.at_least_zero(self.total, "Multinomial's n"),
-            Condition(is_whole, "Multinomial's n", "a whole number"),
+            record.whole(self.total, "Multinomial's n"),
             *(record.at_least_zero(each, "a probability") for each in self.weights),
         )
 

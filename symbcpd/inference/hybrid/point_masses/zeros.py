@@ -104,7 +104,7 @@ class Unknowns:
 def _ranging(network: Network, node: Variable) -> sp.Expr:
     """A formula that takes every value of the node, but for the ends of an interval."""
     if node.kind == "count":
-        return sp.Dummy(integer=True, nonnegative=True)
+        return sp.Dummy(integer=True, nonnegative=support_of(network, node.name)[0].is_nonnegative or None)
     (lo, hi), reach = support_of(network, node.name), sp.Dummy(positive=True)
     if lo.is_finite:
         return lo + ((hi - lo) / (1 + reach) if hi.is_finite else reach)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
+from symbcpd.errors import LimitError
 from symbcpd.inference.core.engine import Evidence, Question
 from symbcpd.inference.core.runtime import Arrays
 from symbcpd.inference.hybrid.mixtures import Mixtures
@@ -61,7 +62,7 @@ def axis_of(network: Network, name: str) -> BoxAxis:
     """The range of a node, or of each element of it."""
     node = network.nodes[name]
     lo, hi = (0, len(node.coordinates) - 1) if node.states else map(to_float, support_of(network, name))
-    return BoxAxis(max(lo, 0), hi, True) if node.kind != "continuous" else BoxAxis(lo, hi)
+    return BoxAxis(lo, hi, node.kind != "continuous")
 
 
 class DensityBounds:
@@ -72,6 +73,9 @@ class DensityBounds:
 
     def __init__(self, network: Network, question: Question, axes: list[tuple[str, int]], exact: Mixtures):
         self._moving = [network.nodes[name].symbols[at] for name, at in axes]
+        for name in (name for name, _ in axes if network.nodes[name].kind == "count"):
+            if axis_of(network, name).lo == -np.inf:
+                raise LimitError(f"node {name!r} is a count with no least value. Use method='importance'.")
         for cpd in filter(None, (node.cpd for node in network.nodes.values())):
             for formula in cpd.formulas():
                 check_functions(formula, {*self._moving, BOUND})

@@ -109,7 +109,12 @@ def total(
         first, last = axis.edges[[0, -1]]
         middle = (used.start + used.stop)[:, at] / 2
         if axis.whole and last <= axis.hi:
-            errors[owner[(used.stop[:, at] == last) & (weights > _NEGLIGIBLE)]] = np.inf
+            is_last = used.stop[:, at] == last
+            errors[owner[is_last & (weights > _NEGLIGIBLE)]] = np.inf
+            sizes = scaled(weights, deviations(layout, values, plain.means[owner]))  # a mean may diverge
+            errors[
+                _sums(owner[is_last], sizes[is_last], count) > _NEGLIGIBLE * _sums(owner, sizes, count)
+            ] = np.inf
         for distance in () if axis.whole else (middle - first, last - middle):
             if (is_last := distance < SLAB).any():
                 slab = np.minimum(distance // SLAB, 3).astype(int)

@@ -8,6 +8,7 @@ from symbcpd.network.distributions.families.table import entry, nonnegative, rea
 from symbcpd.network.distributions.families.variates import cauchy_variate
 from symbcpd.network.distributions.record import LOCATION, Condition, Draws, Family, Support, X
 from symbcpd.symbolic.floats.operations import Held
+from symbcpd.symbolic.floats.special import LogBesselI0e
 
 
 def _wrapped(angle: sp.Expr) -> sp.Expr:
@@ -68,7 +69,7 @@ def VonMises() -> Family:
         Support(sp.S.Zero, 2 * pi),
         sample=sample,
         periodic=True,
-        stable_form=lambda: -2 * k * sin((X - mu) / 2) ** 2 - log(2 * pi) - (log(sp.besseli(0, k)) - k),
+        stable_form=lambda: -2 * k * sin((X - mu) / 2) ** 2 - log(2 * pi) - LogBesselI0e(k),
         starts={mu: LOCATION},
         information=information,
         peak=(_wrapped(mu), 1 / sqrt(1 + k)),

@@ -12,6 +12,7 @@ from symbcpd.network.distributions.families.saddle_point import (
     log_table_mass,
 )
 from symbcpd.network.distributions.families.table import entry, nonnegative, positive
+from symbcpd.network.distributions.families.tails import beta_tails, exponential_tails, gamma_tails
 from symbcpd.network.distributions.record import LOCATION, Draws, Family, Support, X, at_most, whole
 from symbcpd.symbolic.floats.operations import IfSmall, Times, XLogY
 
@@ -54,6 +55,7 @@ def Binomial() -> Family:
         constraints=(at_most(p, _ONE), whole(n)),
         stable_form=lambda: log_binomial_mass(X, n - X, p),
         information=lambda: {(p, p): n / (p * (1 - p))},
+        tails=lambda: beta_tails(X + 1, n - X, p)[::-1],
     )
 
 
@@ -119,6 +121,7 @@ def Poisson() -> Family:
         stable_form=lambda: log_poisson_mass(X, (rate,), X - rate),
         starts={rate: LOCATION},
         information=lambda: {(rate, rate): 1 / rate},
+        tails=lambda: gamma_tails(X + 1, rate)[::-1],
     )
 
 
@@ -138,6 +141,7 @@ def Geometric() -> Family:
         stable_form=lambda: log(p) + _log_failures(X - 1, p),
         starts={p: 1 / LOCATION},
         information=lambda: {(p, p): 1 / (p**2 * (1 - p))},
+        tails=lambda: exponential_tails((1 - p) ** X, -_log_failures(X, p)),
     )
 
 
@@ -160,4 +164,5 @@ def NegativeBinomial() -> Family:
         constraints=(at_most(p, _ONE),),
         stable_form=lambda: log_binomial_mass(r, X, p) + log(r) - log(r + X),
         starts={p: 1 / (1 + LOCATION)},
+        tails=lambda: beta_tails(r, X + 1, p),
     )

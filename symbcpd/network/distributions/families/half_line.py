@@ -6,9 +6,17 @@ from sympy.codegen.cfunctions import log1p
 
 from symbcpd.network.distributions.families.saddle_point import Saddle, log_gamma_density
 from symbcpd.network.distributions.families.table import entry, positive, real
+from symbcpd.network.distributions.families.tails import (
+    beta_tails,
+    exponential_tails,
+    gamma_tails,
+    normal_tails,
+    plain_tails,
+)
 from symbcpd.network.distributions.families.variates import beta_logit, log_gamma_variate, logistic
-from symbcpd.network.distributions.record import LOCATION, Condition, Draws, Family, Support, X
-from symbcpd.symbolic.floats.operations import Held, LogGamma, Ratio, XLogY, either
+from symbcpd.network.distributions.record import LOCATION, Condition, Draws, Family, Support, Tail, X
+from symbcpd.symbolic.floats.operations import Held, LogErfc, LogGamma, Ratio, XLogY
+from symbcpd.symbolic.functions import IfLess
 
 _ZERO, _ONE = sp.S.Zero, sp.S.One
 
@@ -25,6 +33,7 @@ def Exponential() -> Family:
         sample=lambda draws, _, rate: -log(draws.uniform()) / rate,
         starts={rate: 1 / LOCATION},
         information=lambda: {(rate, rate): 1 / rate**2},
+        tails=lambda: exponential_tails(exp(-rate * X), rate * X, log(rate) + log(X)),
     )
 
 
@@ -45,6 +54,7 @@ def Gamma() -> Family:
             (shape, scale): 1 / scale,
             (scale, scale): shape / scale**2,
         },
+        tails=lambda: gamma_tails(shape, X / scale),
     )
 
 
@@ -61,6 +71,7 @@ def ChiSquared() -> Family:
         stable_form=lambda: log_gamma_density(X, k / 2, sp.Integer(2), (k - X) / 2),
         starts={k: LOCATION},
         information=lambda: {(k, k): polygamma(1, k / 2) / 4},
+        tails=lambda: gamma_tails(k / 2, X / 2),
     )
 
 
@@ -91,6 +102,7 @@ def InverseGamma() -> Family:
         },
         power_tails=True,
         peak=(scale / shape, scale / (shape * sqrt(shape + 1))),
+        tails=lambda: gamma_tails(shape, scale / X)[::-1],
     )
 
 
@@ -124,6 +136,8 @@ def InverseGaussian() -> Family:
 @entry
 def HalfNormal() -> Family:
     sd = positive("sd")
+
+    z = X / (sqrt(2) * sd)
     return Family(
         "HalfNormal",
         (sd,),
@@ -133,6 +147,7 @@ def HalfNormal() -> Family:
         sample=lambda draws, _, sd: sd * sp.Abs(draws.normal(), evaluate=False),
         starts={sd: LOCATION},
         information=lambda: {(sd, sd): 2 / sd**2},
+        tails=lambda: (*plain_tails(sp.erf(z)), Tail(sp.erfc(z), LogErfc(z))),
     )
 
 
@@ -148,6 +163,7 @@ def LogNormal() -> Family:
         sample=lambda draws, _, mu, sd: exp(mu + sd * draws.normal()),
         starts={mu: log(LOCATION)},
         information=lambda: {(mu, mu): 1 / sd**2, (sd, sd): 2 / sd**2},
+        tails=lambda: normal_tails((log(X) - mu) / sd),
     )
 
 
@@ -159,6 +175,7 @@ def Weibull() -> Family:
         power = exp(Held(XLogY(shape, X) - shape * log(scale)))
         return log(shape) + XLogY(shape - 1, X) - shape * log(scale) - power
 
+    log_power = shape * (log(X) - log(scale))
     return Family(
         "Weibull",
         (scale, shape),
@@ -176,12 +193,13 @@ def Weibull() -> Family:
             (scale, shape): (sp.EulerGamma - 1) / scale,
             (shape, shape): (pi**2 / 6 + (1 - sp.EulerGamma) ** 2) / shape**2,
         },
+        tails=lambda: exponential_tails(exp(-((X / scale) ** shape)), exp(Held(log_power)), log_power),
     )
 
 
 def _log_ratio(x: sp.Expr, least: sp.Expr) -> sp.Expr:
     """log(x / least) for x >= least, accurate where they are close and where their ratio overflows."""
-    return either(log1p(Ratio(x - least, least)), sp.Lt(x, 2 * least, evaluate=False), log(x) - log(least))
+    return IfLess(x, 2 * least, log1p(Ratio(x - least, least)), log(x) - log(least))
 
 
 @entry
@@ -200,6 +218,7 @@ def Pareto() -> Family:
         stable_form=lambda: log(alpha) - log(X) - alpha * _log_ratio(X, xm),
         power_tails=True,
         peak=(xm, xm / alpha),
+        tails=lambda: exponential_tails((xm / X) ** alpha, alpha * _log_ratio(X, xm)),
     )
 
 
@@ -226,6 +245,7 @@ def Beta() -> Family:
             (a, b): -polygamma(1, a + b),
             (b, b): polygamma(1, b) - polygamma(1, a + b),
         },
+        tails=lambda: beta_tails(a, b, X),
     )
 
 
@@ -240,4 +260,5 @@ def Uniform() -> Family:
         moments=lambda: ((a + b) / 2, (b - a) ** 2 / 12),
         sample=lambda draws, _, a, b: a + (b - a) * draws.uniform(),
         constraints=(Condition(sp.Gt(b - a, 0, evaluate=False), "b - a", "positive"),),
+        tails=lambda: plain_tails((X - a) / (b - a), (b - X) / (b - a)),
     )

@@ -33,3 +33,7 @@ class Nil(Identity):
     """A term whose like sum to 0 in all. Floats leave them out, so that they count only in a gradient."""
 
     in_floats = sp.S.Zero
+
+
+class Part(Identity):
+    """A value that a formula reads several times, or only in some branch. A kernel gives it a name."""

@@ -7,9 +7,16 @@ from sympy.codegen.cfunctions import log1p
 from symbcpd.network.distributions.families.in_floats import Clamped
 from symbcpd.network.distributions.families.saddle_point import log_gamma_ratio
 from symbcpd.network.distributions.families.table import entry, positive, real
-from symbcpd.network.distributions.families.variates import cauchy_variate, log_gamma_variate
-from symbcpd.network.distributions.record import LOCATION, SPREAD, Draws, Family, Support, X
-from symbcpd.symbolic.floats.operations import Log1pSquare, LogErfc, Ratio
+from symbcpd.network.distributions.families.tails import (
+    beta_tails,
+    exponential_tails,
+    normal_tails,
+    plain_tails,
+)
+from symbcpd.network.distributions.families.variates import cauchy_variate, log_gamma_variate, logistic
+from symbcpd.network.distributions.record import LOCATION, SPREAD, Draws, Family, Support, Tail, X
+from symbcpd.symbolic.floats.operations import Log1pSquare, LogAddExp, LogErfc, Ratio
+from symbcpd.symbolic.functions import IfLess, Phi
 
 
 @entry
@@ -25,12 +32,18 @@ def Normal() -> Family:
         point_at_zero=sd,
         starts={mean: LOCATION, sd: SPREAD},
         information=lambda: {(mean, mean): 1 / sd**2, (sd, sd): 2 / sd**2},
+        tails=lambda: normal_tails((X - mean) / sd),
     )
 
 
 @entry
 def Laplace() -> Family:
     mu, b = real("mu"), positive("b")
+
+    def lower_tail(z: sp.Expr) -> Tail:
+        probability = sp.Piecewise((exp(z) / 2, z < 0), (1 - exp(-z) / 2, True))
+        return Tail(probability, IfLess(z, 0, z - log(2), log1p(-exp(-z) / 2)))
+
     return Family(
         "Laplace",
         (mu, b),
@@ -40,6 +53,7 @@ def Laplace() -> Family:
         sample=lambda draws, _, mu, b: mu + b * log(draws.uniform() / draws.uniform()),
         starts={mu: LOCATION, b: SPREAD},
         information=lambda: {(mu, mu): 1 / b**2, (b, b): 1 / b**2},
+        tails=lambda: (lower_tail((X - mu) / b), lower_tail((mu - X) / b)),
     )
 
 
@@ -61,6 +75,7 @@ def Logistic() -> Family:
         stable_form=lambda: -abs(X - mu) / s - 2 * log1p(exp(-abs(X - mu) / s)) - log(s),
         starts={mu: LOCATION, s: SPREAD},
         information=lambda: {(mu, mu): 1 / (3 * s**2), (s, s): (pi**2 + 3) / (9 * s**2)},
+        tails=lambda: tuple(Tail(1 / (1 + exp(z)), -LogAddExp(0, z)) for z in ((mu - X) / s, (X - mu) / s)),
     )
 
 
@@ -78,6 +93,7 @@ def Cauchy() -> Family:
         information=lambda: {(x0, x0): 1 / (2 * width**2), (width, width): 1 / (2 * width**2)},
         power_tails=True,
         peak=(x0, width),
+        tails=lambda: plain_tails(sp.atan2(width, x0 - X) / pi, sp.atan2(width, X - x0) / pi),
     )
 
 
@@ -91,6 +107,13 @@ def StudentT() -> Family:
     def stable_form() -> sp.Expr:
         height = log_gamma_ratio(nu / 2, sp.S.Half) - log(2 * pi) / 2 - log(scale)
         return height - (nu + 1) / 2 * Log1pSquare(X - loc, sqrt(nu) * scale)
+
+    def lower_tail(offset: sp.Expr) -> Tail:
+        """By a symmetric beta distribution, which unlike the usual one is smooth at the centre."""
+        z = offset / (sqrt(nu) * scale)
+        exact = beta_tails(nu / 2, nu / 2, (1 + z / sqrt(1 + z**2)) / 2)[0].probability
+        smaller, larger = beta_tails(nu / 2, nu / 2, logistic(-2 * sp.asinh(IfLess(z, 0, -z, z))))
+        return Tail(exact, IfLess(z, 0, smaller.log, larger.log))
 
     return Family(
         "StudentT",
@@ -118,6 +141,7 @@ def StudentT() -> Family:
         },
         power_tails=True,
         peak=(loc, scale),
+        tails=lambda: (lower_tail(X - loc), lower_tail(loc - X)),
     )
 
 
@@ -127,8 +151,10 @@ def Gumbel() -> Family:
     loc, scale = real("loc"), positive("scale")
 
     def stable_form() -> sp.Expr:
-        z = Clamped(Ratio(X - loc, scale), -1000, oo)
-        return -z - exp(-z) - log(scale)
+        near = Clamped(Ratio(X - loc, scale), -1000, oo)
+        return -near - exp(-near) - log(scale)
+
+    z = (X - loc) / scale
 
     return Family(
         "Gumbel",
@@ -145,6 +171,7 @@ def Gumbel() -> Family:
             (loc, scale): (sp.EulerGamma - 1) / scale**2,
             (scale, scale): (pi**2 / 6 + (1 - sp.EulerGamma) ** 2) / scale**2,
         },
+        tails=lambda: exponential_tails(exp(-exp(-z)), exp(-z), -z)[::-1],
     )
 
 
@@ -170,9 +197,7 @@ def SkewNormal() -> Family:
         "SkewNormal",
         (loc, scale, shape),
         lambda: (
-            exp(-((X - loc) ** 2) / (2 * scale**2))
-            * sp.erfc(shape * (loc - X) / (sqrt(2) * scale))
-            / (sqrt(2 * pi) * scale)
+            exp(-((X - loc) ** 2) / (2 * scale**2)) * Phi(shape * (X - loc) / scale) * sqrt(2 / pi) / scale
         ),
         Support(),
         moments=moments,

@@ -16,7 +16,7 @@ from symbcpd.symbolic.floats.series import Polynomial
 # Outside of these bounds the plain formula keeps eleven digits; inside, the two series keep fourteen.
 _LARGE = 100
 _NEAR = sp.Rational(1, 16)
-_STIRLING = [sp.bernoulli(2 * n) / (2 * n * (2 * n - 1)) for n in (1, 2, 3)]
+_STIRLING = [sp.Rational(1, each) for each in (12, -360, 1260)]
 _ATANH = [sp.Rational(2, 2 * n + 1) for n in range(1, 6)]
 
 
@@ -29,13 +29,45 @@ class Saddle(Identity):
     @property
     def in_floats(self) -> sp.Expr:
         plain, k, deviation, extra = self.args
-        if k.is_Rational and k <= _LARGE:
+        if _is_small(k):
             return plain
-        v, inverse = Ratio(deviation, sp.Add(2 * k, -deviation, evaluate=False)), Ratio(1, k)
+        v, inverse = _half_distance(k, deviation), Ratio(1, k)
         deviance = v * deviation + k * v**3 * Polynomial(v**2, *_ATANH)  # v deviation + 2 k (atanh(v) - v)
         peak = -log(2 * pi) / 2 - log(k) / 2 - inverse * Polynomial(inverse**2, *_STIRLING)
-        near = sp.Gt(k, _LARGE, evaluate=False) & sp.Lt(v**2, _NEAR**2, evaluate=False)
-        return either(extra + peak - deviance, near, plain)
+        return _IfNear(k, deviation, extra + peak - deviance, plain).in_floats
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        """The derivative of whichever form floats take, since that of `plain` cancels too."""
+        _, k, deviation, _ = self.args
+        if _is_small(k):
+            return super().fdiff(argindex)
+        v, inverse = _half_distance(k, deviation), Ratio(1, k)
+        series = Polynomial(inverse**2, *((2 * n + 1) * each for n, each in enumerate(_STIRLING)))
+        in_k = 2 * v**2 / (1 - v) - v**3 * Polynomial(v**2, *_ATANH) - inverse / 2 + inverse**2 * series
+        return _IfNear(k, deviation, (0, in_k, -2 * v / (1 - v), 1)[argindex - 1], int(argindex == 1))
+
+
+class _IfNear(sp.Function):
+    """_IfNear(k, deviation, near, plain) is `plain`; but in floats `near`, where the series hold."""
+
+    @property
+    def definition(self) -> sp.Expr:
+        return self.args[3]
+
+    @property
+    def in_floats(self) -> sp.Expr:
+        k, deviation, near, plain = self.args
+        is_close = sp.Lt(_half_distance(k, deviation) ** 2, _NEAR**2, evaluate=False)
+        return either(near, sp.Gt(k, _LARGE, evaluate=False) & is_close, plain)
+
+
+def _is_small(k: sp.Expr) -> bool:
+    return bool(k.is_Rational and k <= _LARGE)
+
+
+def _half_distance(k: sp.Expr, deviation: sp.Expr) -> sp.Expr:
+    """(k - mean) / (k + mean)."""
+    return Ratio(deviation, sp.Add(2 * k, -deviation, evaluate=False))
 
 
 def log_poisson_mass(k: sp.Expr, factors: tuple[sp.Expr, ...], deviation: sp.Expr) -> sp.Expr:

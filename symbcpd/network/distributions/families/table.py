@@ -1,29 +1,36 @@
 """A table whose entries are built on first use, so that a model pays only for the families that it names."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import TypeVar
 
 import sympy as sp
 
 from symbcpd.network.distributions.record import Family
 
-Entry = TypeVar("Entry")
 
+class FamilyTable(Mapping[str, Family]):
+    """Besides the entries that it lists, it has each one that is derived, such as "left-truncated Normal"."""
 
-class LazyTable(Mapping[str, Entry]):
     def __init__(self) -> None:
-        self._builders: dict[str, Callable[[], Entry]] = {}
-        self._built: dict[str, Entry] = {}
+        self._builders: dict[str, Callable[[], Family]] = {}
+        self._built: dict[str, Family] = {}
 
-    def entry(self, build: Callable[[], Entry]) -> Callable[[], Entry]:
+    def entry(self, build: Callable[[], Family]) -> Callable[[], Family]:
         """A decorator that enters what a function returns under the function's name."""
         self._builders[build.__name__] = build
         return build
 
-    def __getitem__(self, name: str) -> Entry:
+    def __getitem__(self, name: str) -> Family:
         if name not in self._built:
-            self._built.setdefault(name, self._builders[name]())
+            self._built.setdefault(name, self._build(name))
         return self._built[name]
+
+    def _build(self, name: str) -> Family:
+        side, _, whole = name.partition(" ")
+        if side not in SIDES:
+            return self._builders[name]()
+        from symbcpd.network.distributions.truncated import truncated_family
+
+        return truncated_family(name, self[whole], *SIDES[side])
 
     def __contains__(self, name: object) -> bool:
         return name in self._builders
@@ -35,7 +42,9 @@ class LazyTable(Mapping[str, Entry]):
         return len(self._builders)
 
 
-FAMILIES = LazyTable[Family]()
+SIDES = {"truncated": (True, True), "left-truncated": (True, False), "right-truncated": (False, True)}
+"""The first word of a derived entry's name, and whether it is cut below and above."""
+FAMILIES = FamilyTable()
 entry = FAMILIES.entry
 
 

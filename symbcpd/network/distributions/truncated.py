@@ -1,0 +1,186 @@
+"""A scalar distribution, given that its value lies in an interval.
+
+A family that states its `tails` gets a derived entry in the table, with the ends as further parameters. Any
+other distribution is cut to the interval and `normalised`.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+
+import sympy as sp
+from sympy.codegen.cfunctions import expm1
+
+from symbcpd.errors import FormulaError
+from symbcpd.network.distributions import record
+from symbcpd.network.distributions.base import BOUND, Density, Distribution, FamilyMember, in_floats
+from symbcpd.network.distributions.families import FAMILIES
+from symbcpd.network.distributions.families.in_floats import Grouped, Part
+from symbcpd.network.distributions.families.table import SIDES, real
+from symbcpd.network.distributions.normalised import normalised
+from symbcpd.network.distributions.record import Condition, Draws, Family, Support, X
+from symbcpd.symbolic.floats.operations import LogAddExp, Magnitude
+from symbcpd.symbolic.functions import IfLess
+from symbcpd.symbolic.numbers import build, substitute
+
+_LO, _HI = real("lo hi")
+_ATTEMPTS = 32  # at drawing from the whole family, before the slower way that any interval allows
+_NARROW, _ROUNDING = sp.Rational(1, 2**10), sp.Rational(1, 2**50)
+
+
+class TruncatedMember(FamilyMember):
+    """`args` is the whole family's arguments, and then each end that cuts it."""
+
+    @property
+    def whole(self) -> FamilyMember:
+        name = self.family.partition(" ")[2]
+        return FamilyMember(name, self.args[: len(FAMILIES[name].parameters)])
+
+    @property
+    def ends(self) -> tuple[sp.Expr, sp.Expr]:
+        given = dict(zip(self.entry.parameters, self.args, strict=True))
+        return given.get(_LO, -sp.oo), given.get(_HI, sp.oo)
+
+    def _written(self, arguments: list[str]) -> str:
+        given = dict(zip(self.entry.parameters, arguments, strict=True))
+        whole = self.whole._written(arguments[: len(self.whole.args)])
+        return f"Truncated({whole}, {given.get(_LO, '-oo')}, {given.get(_HI, 'oo')})"
+
+
+def truncated(whole: Distribution, lo: sp.Expr, hi: sp.Expr) -> Distribution:
+    """`whole`, given that its value lies between `lo` and `hi`, which it may equal."""
+    if whole.size or whole.kind == "finite":
+        fix = "Truncate each element as a node" if whole.size else "Give the other states probability 0"
+        raise FormulaError(f"Truncated takes a density or a count, which {whole!s:.60} is not. {fix}.")
+    if isinstance(whole, TruncatedMember):
+        return truncated(whole.whole, build(sp.Max, lo, whole.ends[0]), build(sp.Min, hi, whole.ends[1]))
+    if whole.kind == "count":
+        lo, hi = (build(f, end) if end.is_number else end for f, end in ((sp.ceiling, lo), (sp.floor, hi)))
+    least, most = whole.support[:2]
+    if whole.entry and whole.entry.periodic and not (lo.is_infinite or hi.is_infinite):
+        arc = Condition(
+            sp.Le(hi - lo, most - least, evaluate=False), "a truncated angle's hi - lo", "at most 2 pi"
+        )
+        return normalised(_cut(whole, lo, hi), (*whole.conditions, arc), search=False)
+    lo, hi = build(sp.Max, lo, least), build(sp.Min, hi, most)
+    if (lo, hi) == (least, most):
+        return whole
+    if build(sp.Gt if whole.kind == "count" else sp.Ge, lo, hi) is sp.true:
+        raise FormulaError(f"{whole!s:.60} has no mass between Truncated's ends. Move them, or swap them.")
+    if not (whole.entry and whole.entry.tails):
+        return normalised(_cut(whole, lo, hi), whole.conditions, search=isinstance(whole, Density))
+    cuts = (lo != least, hi != most)
+    side = next(word for word, own in SIDES.items() if own == cuts)
+    ends = (end for end, is_cut in zip((lo, hi), cuts, strict=True) if is_cut)
+    return TruncatedMember(f"{side} {whole.family}", (*whole.args, *ends))
+
+
+def _cut(whole: Distribution, lo: sp.Expr, hi: sp.Expr) -> Density:
+    plain = whole.as_formula()
+    return replace(plain, args=(*plain.args[:2], lo, hi))
+
+
+def _at(formula: sp.Expr, x: sp.Expr) -> sp.Expr:
+    return substitute(formula, {X: x})
+
+
+def truncated_family(name: str, whole: Family, has_lo: bool, has_hi: bool) -> Family:
+    """The entry for `whole`, cut at a parameter `lo` if it `has_lo`, and at `hi` if it `has_hi`."""
+    is_count, (least, most, is_open) = whole.kind == "count", whole.support
+    support = Support(_LO if has_lo else least, _HI if has_hi else most, is_open and not has_lo)
+    ends = (_LO,) * has_lo + (_HI,) * has_hi
+    width = support.hi - support.lo
+    constraints = [*_strict_conditions(whole), *map(record.whole, ends if is_count else ())]
+    margins = [_LO - least] * (has_lo and least != -sp.oo) + [most - _HI] * (has_hi and most != sp.oo)
+    constraints += [record.at_least_zero(each, str(each)) for each in margins]
+    if not width.has(sp.oo, -sp.oo):
+        constraints.append((record.at_least_zero if is_count else record.positive)(width, str(width)))
+
+    def mass() -> sp.Expr:
+        below, above = (each.probability for each in whole.both_tails)
+        before = _LO - int(is_count)
+        return _at(below, _HI) - (_at(below, before) if has_lo else 0) if has_hi else _at(above, before)
+
+    log_mass = cache(lambda: _log_mass(whole, has_lo, has_hi))
+
+    def sample(draws: Draws, _: object, *arguments: sp.Expr) -> sp.Expr:
+        member = TruncatedMember(name, arguments)
+        lo, hi = map(draws.let, member.support[:2])
+
+        def attempt() -> tuple[sp.Expr, sp.Basic]:
+            value = draws.let(member.whole.sample(draws))
+            return value, sp.Ge(value, lo, evaluate=False) & sp.Le(value, hi, evaluate=False)
+
+        def otherwise() -> sp.Expr:
+            named = dict(zip(member.entry.parameters, arguments, strict=True))
+            logs = member.whole.log_density(BOUND) - draws.let(in_floats(log_mass(), named, X, draws.let))
+            return draws.from_logs(logs, BOUND, lo, hi, is_count, [draws.let(member.filled(place))])
+
+        return draws.until(attempt, _ATTEMPTS, otherwise)
+
+    place, spread = whole.peak or (whole.mean, sp.sqrt(whole.variance))
+    return replace(
+        whole,
+        name=name,
+        parameters=(*whole.parameters, *ends),
+        formula=lambda: whole.density / mass(),
+        support=support,
+        sample=sample,
+        moments=None,
+        needs_names=False,
+        constraints=tuple(constraints),
+        defaults=(),
+        point_at_zero=None,
+        stable_form=lambda: whole.log_density - log_mass(),
+        tails=None,
+        information=None,
+        peak=(sp.Min(sp.Max(place, support.lo), support.hi), sp.Min(spread, width + int(is_count))),
+    )
+
+
+def _strict_conditions(whole: Family) -> Iterator[Condition]:
+    """At a probability of 0 or 1, or a rate of 0, a count has a single value, which the ends may cut off."""
+    wholes = {each.relation.lhs for each in whole.constraints if each.relation.rel_op == "=="}
+    for each in whole.parameters:
+        if each.is_nonnegative and not each.is_positive and each not in wholes:
+            yield record.positive(each, each.name)
+    for each in whole.constraints:
+        is_limit, (value, bound) = each.relation.rel_op == "<=", each.relation.args
+        yield (
+            Condition(sp.Lt(value, bound, evaluate=False), each.subject, f"under {bound}")
+            if is_limit
+            else each
+        )
+
+
+def _log_mass(whole: Family, has_lo: bool, has_hi: bool) -> sp.Expr:
+    """The log-probability of the interval, from whichever tail is the smaller there."""
+    (least, most, _), is_count = whole.support, whole.kind == "count"
+    logs = [each.log for each in whole.both_tails]
+
+    def tails(x: sp.Expr, left: sp.Expr, right: sp.Expr, beyond: tuple[sp.Expr, sp.Expr]) -> list[sp.Expr]:
+        """The logs at `x`, which lies inside the support if left < right."""
+        found = [Part(_at(each, x)) for each in logs]
+        if left.is_infinite or right.is_infinite:
+            return found
+        return [Part(IfLess(left, right, *pair)) for pair in zip(found, beyond, strict=True)]
+
+    below_lo, above_lo = tails(_LO - int(is_count), least, _LO, (-sp.oo, sp.S.Zero))
+    below_hi, above_hi = tails(_HI, _HI, most, (sp.S.Zero, -sp.oo))
+    if not (has_lo and has_hi):
+        return above_lo if has_lo else below_hi
+    outer, inner = (
+        Part(IfLess(below_hi, above_lo, *pair)) for pair in ((below_hi, above_lo), (below_lo, above_hi))
+    )
+    share = Part(-expm1(inner - outer))
+    by_tails = Part(outer + sp.log(share))
+    if is_count:
+        return by_tails
+    # In a narrow interval the tails cancel, and Gauss's two-point rule may have the smaller error.
+    centre, width = (_LO + _HI) / 2, _HI - _LO
+    left, middle, right = (
+        Part(_at(whole.log_density, Grouped(centre + z * width / sp.sqrt(12)))) for z in (-1, 0, 1)
+    )
+    gauss = Part(LogAddExp(left, right) - sp.log(2))
+    narrow = Part(IfLess(share * Magnitude(gauss - middle), _ROUNDING, gauss + sp.log(width), by_tails))
+    return Part(IfLess(share, _NARROW, narrow, by_tails))

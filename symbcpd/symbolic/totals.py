@@ -1,0 +1,166 @@
+"""Integrals and sums that have no closed form, as functions of their formulas' symbols.
+
+The variable of integration is hidden in the function's class, so that substitution, differentiation and
+rewriting treat a total as they do any other function. At constants it is enclosed in ball arithmetic. Kernels
+compute it by the rules of `kernels/ir/quadrature.py`.
+"""
+
+import hashlib
+import math
+from functools import cache, lru_cache
+from typing import Any, ClassVar, NamedTuple
+
+import sympy as sp
+from flint import arb, ctx
+
+from symbcpd.errors import LimitError
+from symbcpd.symbolic.balls import precision, to_mpf
+from symbcpd.symbolic.numbers import substitute
+
+VARIABLE = sp.Dummy("u", real=True, dummy_index=2)
+_MOST_BITS = 4200
+_SECONDS = 20.0
+
+
+@cache
+def argument(at: int) -> sp.Symbol:
+    return sp.Dummy(f"a{at}", real=True, dummy_index=100_000 + at)
+
+
+class Integrand(NamedTuple):
+    """A formula that is not negative, in `VARIABLE` and each `argument`, and its range."""
+
+    formula: sp.Expr
+    lo: sp.Expr
+    hi: sp.Expr
+    is_sum: bool
+    weight: sp.Expr = sp.S.One
+    """What an `Average` is the average of."""
+
+
+class Total(sp.Function):
+    integrand: ClassVar[Integrand]
+
+    def filled(self, formula: sp.Basic) -> sp.Expr:
+        return substitute(formula, {argument(at): each for at, each in enumerate(self.args)})
+
+    def _written(self, weight: sp.Expr = sp.S.One) -> sp.Expr:
+        """The integral or the sum of the formula times `weight`, in SymPy's terms."""
+        formula, lo, hi, is_sum, _ = self.integrand
+        taken = {str(each) for each in self.free_symbols}
+        x = sp.Symbol(next(name for count in range(1, 99) if (name := "u" * count) not in taken))
+        body = substitute(self.filled(weight * formula), {VARIABLE: x})
+        return (sp.Sum if is_sum else sp.Integral)(body, (x, self.filled(lo), self.filled(hi)))
+
+    @property
+    def unevaluated(self) -> sp.Expr:
+        raise NotImplementedError
+
+    def ball(self) -> arb:
+        """Its value at the working precision; NaN if it has symbols, diverges or cannot be bounded."""
+        raise NotImplementedError
+
+    def _enclosed(self, weight: sp.Expr = sp.S.One) -> arb:
+        is_known = not self.free_symbols and ctx.prec <= _MOST_BITS
+        return _enclosed(self._written(weight), ctx.prec) if is_known else arb.nan()
+
+    def _eval_evalf(self, bits: int) -> sp.Float | None:
+        with precision(max(128, 64 * math.ceil(bits / 64) + 64)):
+            ball = self.ball()
+        return sp.Float(to_mpf(ball), precision=bits) if ball.is_finite() else None
+
+    def _eval_is_real(self) -> bool:
+        return True
+
+    def _sympystr(self, printer: Any) -> str:
+        return printer._print(self.unevaluated)
+
+    def _latex(self, printer: Any, exp: str | None = None) -> str:
+        text = printer._print(self.unevaluated)
+        return text if exp is None else rf"\left({text}\right)^{{{exp}}}"
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return _call, (type(self).__base__, self.integrand, self.args)
+
+
+class LogTotal(Total):
+    """The log of the integral or the sum."""
+
+    @property
+    def total(self) -> sp.Expr:
+        return self._written()
+
+    @property
+    def unevaluated(self) -> sp.Expr:
+        return sp.log(self.total, evaluate=False)
+
+    def ball(self) -> arb:
+        return self._enclosed().log()
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        """The average of the score, and what a moving end adds (Leibniz's rule)."""
+        (formula, lo, hi, is_sum, _), symbol = self.integrand, argument(argindex - 1)
+        logs = (
+            power * sp.log(base) for base, power in (each.as_base_exp() for each in sp.Mul.make_args(formula))
+        )
+        score = sp.Add(*(each.diff(symbol) for each in logs))
+        found = _call(Average, self.integrand._replace(weight=score), self.args) if score != 0 else sp.S.Zero
+        for end, side in ((lo, -1), (hi, 1)) if not is_sum else ():
+            if end.has(symbol):
+                height = self.filled(end.diff(symbol) * substitute(formula, {VARIABLE: end}))
+                found += side * height * sp.exp(-self)
+        return found
+
+
+class Average(Total):
+    """The mean of `weight`, under the density that is proportional to the formula."""
+
+    @property
+    def unevaluated(self) -> sp.Expr:
+        return sp.UnevaluatedExpr(self._written(self.integrand.weight) / self._written())
+
+    def ball(self) -> arb:
+        return self._enclosed(self.integrand.weight) / self._enclosed()
+
+
+def log_total(formula: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr, is_sum: bool) -> sp.Expr:
+    """The log of the integral or the sum of a formula that is not negative.
+
+    >>> x, a = sp.symbols("x a")
+    >>> print(found := log_total(sp.exp(-a * x**2), x, -sp.oo, sp.oo, False))
+    log(Integral(exp(-a*u**2), (u, -oo, oo)))
+    >>> round(float(found.subs(a, sp.pi / 4)), 10)
+    0.6931471806
+    """
+    leaves: dict[sp.Basic, sp.Basic] = {}
+
+    def generic(part: sp.Basic) -> sp.Basic:
+        if part == x or not part.free_symbols:
+            return VARIABLE if part == x else part
+        if isinstance(part, sp.Symbol | sp.Indexed):
+            return leaves.setdefault(part, argument(len(leaves)))
+        return part.func(*map(generic, part.args))
+
+    integrand = Integrand(*map(generic, (formula, lo, hi)), is_sum)
+    return _call(LogTotal, integrand, tuple(leaves) or (sp.S.Zero,))  # SymPy's functions need an argument
+
+
+def _call(kind: type[Total], integrand: Integrand, args: tuple[sp.Basic, ...]) -> sp.Expr:
+    return _function(kind, integrand)(*args)
+
+
+@cache
+def _function(kind: type[Total], integrand: Integrand) -> type[Total]:
+    digest = hashlib.sha256(sp.srepr(tuple(integrand)).encode()).hexdigest()[:12]  # SymPy sorts by name
+    return type(f"{kind.__name__}_{digest}", (kind,), {"integrand": integrand})
+
+
+@lru_cache(maxsize=1024)
+def _enclosed(total: sp.Expr, bits: int) -> arb:
+    from symbcpd.quadrature.formulas import enclose_integral, enclose_sum
+
+    enclose = enclose_sum if isinstance(total, sp.Sum) else enclose_integral
+    try:
+        return enclose(total.function, *total.limits[0], math.ceil(bits * math.log10(2)), seconds=_SECONDS)
+    except LimitError:
+        return arb.nan()
