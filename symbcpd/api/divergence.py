@@ -17,6 +17,8 @@ from symbcpd.divergence.result import DEFAULT_SECONDS, Divergence, PrecisionRequ
 from symbcpd.errors import Error, ModelError, located
 from symbcpd.network import constraints
 from symbcpd.network.distributions.base import Distribution
+from symbcpd.network.foreign.listed import Listed, common_states
+from symbcpd.network.foreign.objects import from_object
 from symbcpd.network.reading import read_distribution
 from symbcpd.progress import waiting
 from symbcpd.symbolic.balls import sign
@@ -43,8 +45,8 @@ def kl(
 ) -> Divergence:
     """KL(p ‖ q), the mean of log(p/q) under p, right to `digits` significant digits.
 
-    Each of `p` and `q` is text in the model language, a SymPy density or a `sympy.stats` variable; or both
-    are models over the same nodes.
+    Each of `p` and `q` is text in the model language, a SymPy density, a distribution of `scipy.stats` or
+    `sympy.stats`, plain probabilities or a posterior; or both are models over the same nodes.
     `certify` asks for proved bounds, `lower` and `upper`. `method="mpmath"` sums the same rules in mpmath.
     `unit` is "nats" or "bits".
     With symbolic parameters the result has only `expr`. Gaussian mixtures in three dimensions or more get
@@ -268,7 +270,7 @@ def _order(given: Any) -> sp.Expr:
 
 def _pair(p: Any, q: Any) -> tuple[Distribution, Distribution]:
     """Both distributions. A name typed in one means the other's SymPy symbol of that name, if it has one."""
-    first, second = _read("p", p), _read("q", q)
+    first, second = _aligned(p, q)
     named = {str(symbol): symbol for symbol in first.free_symbols}
     twins = {own: named[str(own)] for own in second.free_symbols if named.get(str(own), own) != own}
     if not twins:
@@ -280,6 +282,38 @@ def _pair(p: Any, q: Any) -> tuple[Distribution, Distribution]:
     raise ModelError(
         f"p and q hold two different symbols named {min(map(str, twins))}. Rename one, or use one for both."
     )
+
+
+def _aligned(p: Any, q: Any) -> tuple[Distribution, Distribution]:
+    """Both distributions. One that names its values is laid out to meet the other's.
+
+    It meets named values by name, a row of as many probabilities by position, and anything else by value.
+    """
+    given: dict[str, Any] = {}
+    for name, each in (("p", p), ("q", q)):
+        with located(name):
+            given[name] = found if isinstance(found := from_object(each), Listed) else read_distribution(each)
+    first, second = given.values()
+    if isinstance(first, Listed) and isinstance(second, Listed):
+        states = common_states(first, second)
+        given = {name: each.over(states) for name, each in given.items()}
+    else:
+        for name, own, other in (("p", first, second), ("q", second, first)):
+            if isinstance(own, Listed) and (other.kind != "finite" or len(other.args[0]) != len(own.states)):
+                with located(name):
+                    given[name] = own.by_value()
+    return _read("p", given["p"]), _read("q", given["q"])
+
+
+@checked
+def as_text(p: Any) -> str:
+    """A distribution in the model language, for a file or a claim. It takes whatever `kl` does.
+
+    >>> from scipy import stats
+    >>> as_text(stats.lognorm(0.5, scale=2))
+    'LogNormal(log(2), 1/2)'
+    """
+    return str(read_distribution(p))
 
 
 def _read(name: str, given: Any) -> Distribution:

@@ -4,6 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from dataclasses import replace
+from functools import lru_cache
+from numbers import Integral
+from typing import Self
+
 import numpy as np
 import sympy as sp
 
@@ -17,6 +22,8 @@ from symbcpd.network.graph import Network, Node
 from symbcpd.network.observations import Observations
 from symbcpd.report.document import Block, DocumentTable, Paragraph
 from symbcpd.symbolic.constants import guarded
+from symbcpd.network.ancestry import ancestors
+from symbcpd.network.linear_gaussian import is_linear_gaussian
 from symbcpd.symbolic.reader import suggestion
 
 Value = TypeVar("Value")
@@ -64,6 +71,10 @@ class Marginal:
         fields = self.__dict__
         fields["states"], fields["probabilities"], fields["stderr"] = states, probabilities, stderr
 
+    def at(self, index: int) -> "Marginal":
+        """The posterior of one step or case, which serves wherever a distribution goes."""
+        return Marginal(self.states, *_at(index, self.probabilities, self.stderr))
+
     def fields(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None}
 
@@ -82,6 +93,15 @@ class Moments:
     """The posterior variance, or covariance matrix."""
     stderr: np.ndarray | None = field(default=None, kw_only=True)
     """Of the mean, where a method estimates it."""
+    is_gaussian: bool = field(default=False, kw_only=True)
+    """Whether the posterior is known to be the Gaussian with these moments."""
+
+    def at(self, index: int) -> Self:
+        """The posterior of one step or case. A Gaussian one, or a mixture, serves wherever a distribution goes."""
+        names = [name for name in ("mean", "cov", "stderr", "weights") if hasattr(self, name)]
+        chosen = dict(zip(names, _at(index, *(getattr(self, name) for name in names)), strict=True))
+        parts = getattr(self, "components", None)
+        return replace(self, **chosen, **({} if parts is None else {"components": parts.at(index)}))
 
     def fields(self) -> dict[str, Any]:
         known = {} if self.stderr is None else {"stderr": self.stderr}
@@ -103,6 +123,21 @@ class GaussianMixture(Moments):
     """The posterior probability of each component."""
     components: Moments
     """Each component's moments, with the components on the same axis as in `weights`."""
+
+
+def _at(index: int, *arrays: Any) -> list[Any]:
+    count = len(arrays[0]) if np.ndim(arrays[0]) else 0
+    if isinstance(index, bool) or not isinstance(index, Integral) or not -count <= int(index) < count:
+        raise Error(f"there is no step or case {index!r:.40} among its {count:,}. Count them from 0.")
+    return [None if array is None else array[index] for array in arrays]
+
+
+@lru_cache(maxsize=256)
+def _stays_gaussian(network: Network, name: str, known: frozenset[str]) -> bool:
+    """Whether the node and its ancestors are linear-Gaussian, apart from those whose values are `known`."""
+    hidden = ancestors(network, [name]) - known
+    nodes = (network.nodes[each] for each in hidden)
+    return all(node.input or all(is_linear_gaussian(cpd, hidden) for _, cpd in node.cpds()) for node in nodes)
 
 
 class Result(Mapping[str, Value]):
@@ -192,6 +227,9 @@ class Posterior(_WithLoglik[Any], Tabular):
         if isinstance(found, MixtureMoments):
             components = Moments(shaped(found.components.mean, 1), shaped(found.components.cov, 2))
             return GaussianMixture(mean, cov, simplified(self._as_given(found.weights)), components)
+        if self.method == "Kalman":
+            known = frozenset(() if self._data.ahead else self.observed) - self._data.incomplete
+            return Moments(mean, cov, is_gaussian=_stays_gaussian(self._network, name, known))
         stderr = self._stderr(name)
         return Moments(mean, cov, stderr=stderr if stderr is None or is_vector else stderr[..., 0][()])
 

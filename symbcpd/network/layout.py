@@ -15,7 +15,9 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import LimitError, ModelError, located
-from symbcpd.network.language import as_text, symbols_in
+from symbcpd.network.foreign.listed import Listed
+from symbcpd.network.foreign.objects import from_library
+from symbcpd.network.language import DistributionReader, as_text, symbols_in
 from symbcpd.symbolic.numbers import decimal, exact, symbolic
 from symbcpd.symbolic.parser import MAX_DEPTH
 from symbcpd.symbolic.writing import write
@@ -95,6 +97,8 @@ def plain(value: Any, symbols: set[sp.Symbol] | None = None, depth: int = 0) -> 
                 table[name] = {} if item is None and depth == 1 else plain(item, symbols, depth + 1)
                 if name == "states" and depth == 2 and isinstance(table[name], list):
                     _check_states(item)
+        if depth == 2 and "cpd" in value:
+            table = _implied(value["cpd"]) | table
         return {name: item for name, item in table.items() if item is not None}
     if isinstance(value, sp.MatrixBase | sp.NDimArray):
         value = list(value) if value.shape[1:] == (1,) else value.tolist()
@@ -106,13 +110,25 @@ def plain(value: Any, symbols: set[sp.Symbol] | None = None, depth: int = 0) -> 
         return plain(items, symbols, depth + 1)
     if isinstance(value, list | tuple | range | sp.Tuple):
         return [plain(item, symbols, depth + 1) for item in value]
+    if (found := from_library(value)) is not None:  # A finite one is a row that is keyed by the states.
+        row = dict(zip(found.states, found.probabilities, strict=True)) if isinstance(found, Listed) else found
+        return plain(row, symbols, max(depth, 3))
     if isinstance(value, sp.Basic):
         text = as_text(value)
         if symbols is not None:
             symbols |= symbols_in(value)
         return text
-    fix = "Give text, numbers, lists or SymPy expressions"
+    fix = "Give text, numbers, lists, SymPy expressions or SciPy distributions"
     raise ModelError(f"{value!r:.80} cannot be part of a model. {fix}.")
+
+
+def _implied(cpd: Any) -> dict[str, Any]:
+    """The `states` or the `size` of a node whose CPD is another library's object, or a list of them."""
+    first = cpd[0] if isinstance(cpd, list | tuple) and cpd else cpd
+    if isinstance(found := from_library(first), Listed):
+        return {"states": plain(found.states)}
+    size = found and DistributionReader().read(found).size
+    return {"size": size} if size else {}
 
 
 def _check_states(states: Any) -> None:

@@ -19,6 +19,8 @@ from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.distributions.families import FAMILIES
 from symbcpd.network.distributions.vectors import VECTOR_FAMILIES
 from symbcpd.network.entries import EntryReader
+from symbcpd.network.foreign.listed import Listed
+from symbcpd.network.foreign.objects import from_object
 from symbcpd.network.graph import Network, Node, place_of
 from symbcpd.network.language import DistributionReader, arguments_of, as_text, density_of, symbols_in
 from symbcpd.network.layout import FACTS, Layout
@@ -77,7 +79,7 @@ def read_network(layout: Layout, source: str = "") -> Network:
 
 
 def read_distribution(given: Any) -> Distribution:
-    """A checked distribution from text, a SymPy density or a `sympy.stats` variable.
+    """A checked distribution from text, a SymPy density, or any object that `foreign` knows.
 
     A bare formula is a density in its only symbol, or else in x. Its support is the real line, or a half-line
     if that symbol is declared nonnegative or nonpositive.
@@ -87,9 +89,12 @@ def read_distribution(given: Any) -> Distribution:
     """
     if isinstance(given, Distribution):
         return given
+    names = {} if isinstance(given, str) else _symbols_by_name(given)
+    given = given if isinstance(given, str) else from_object(given)
+    given = given.text() if isinstance(given, Listed) else given
     if not isinstance(given, str | sp.Basic):
-        raise ModelError(f"{given!r:.80} is not a distribution. Give text such as 'Normal(0, 1)', or SymPy.")
-    names = {} if isinstance(given, str) else {name_of(symbol): symbol for symbol in symbols_in(given)}
+        fix = "Give text such as 'Normal(0, 1)', a list of probabilities, or one of SciPy or SymPy"
+        raise ModelError(f"{given!r:.80} is not a distribution. {fix}.")
     text = given if isinstance(given, str) else as_text(given)
     found = DistributionReader(names).read(text)
     with located(excerpt(text)):
@@ -103,6 +108,12 @@ def read_distribution(given: Any) -> Distribution:
             fix = "Name one, as in Normal(0, 1), or write a density in x"
             raise ModelError(f"it is not a distribution. {fix}.")
         return checked(found)
+
+
+def _symbols_by_name(given: Any) -> dict[str, sp.Symbol]:
+    """The caller's own symbols in a SymPy object, or among a list's probabilities."""
+    parts = given.probabilities if isinstance(given, Listed) else given if type(given) in (list, tuple) else [given]
+    return {name_of(s): s for part in parts if isinstance(part, sp.Basic) for s in symbols_in(part)}
 
 
 def _table(given: Any, keys: Collection[str] | None = None) -> dict[str, Any]:
