@@ -18,6 +18,7 @@ SECTIONS = {
     "Learning": "Fit learn Learned",
     "Proofs": "prove Proof ModelProof normalise Normaliser verify load_proof",
     "Divergences": "kl renyi jensen_shannon hellinger total_variation cross_entropy entropy Divergence",
+    "Other libraries' distributions": "as_text",
     "Unified densities": "unify UnifiedDensity UnifiedNetwork PosteriorError PosteriorBound",
     "Reports": "Report plot_example",
 }

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from symbcpd.api.certificates import verify
     from symbcpd.api.divergence import (
         Divergence,
+        as_text,
         cross_entropy,
         entropy,
         hellinger,
@@ -48,6 +49,7 @@ _HOMES = {
     "certificates": ("verify",),
     "divergence": (
         "Divergence",
+        "as_text",
         "cross_entropy",
         "entropy",
         "hellinger",
@@ -106,6 +108,7 @@ __all__ = [
     "Stream",
     "UnifiedDensity",
     "UnifiedNetwork",
+    "as_text",
     "cross_entropy",
     "entropy",
     "examples",

@@ -1,13 +1,10 @@
 """What inference gives back. Every result says how it was found, and what it guarantees."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
-
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from numbers import Integral
-from typing import Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import sympy as sp
@@ -18,12 +15,12 @@ from symbcpd.caching import cached_property
 from symbcpd.errors import Error
 from symbcpd.formats.output import ColumnGroup
 from symbcpd.inference.core.results import Answer, MixtureMoments
+from symbcpd.network.ancestry import ancestors
 from symbcpd.network.graph import Network, Node
+from symbcpd.network.linear_gaussian import is_linear_gaussian
 from symbcpd.network.observations import Observations
 from symbcpd.report.document import Block, DocumentTable, Paragraph
 from symbcpd.symbolic.constants import guarded
-from symbcpd.network.ancestry import ancestors
-from symbcpd.network.linear_gaussian import is_linear_gaussian
 from symbcpd.symbolic.reader import suggestion
 
 Value = TypeVar("Value")
@@ -97,7 +94,7 @@ class Moments:
     """Whether the posterior is known to be the Gaussian with these moments."""
 
     def at(self, index: int) -> Self:
-        """The posterior of one step or case. A Gaussian one, or a mixture, serves wherever a distribution goes."""
+        """The posterior of one step or case. A Gaussian or a mixture serves wherever a distribution goes."""
         names = [name for name in ("mean", "cov", "stderr", "weights") if hasattr(self, name)]
         chosen = dict(zip(names, _at(index, *(getattr(self, name) for name in names)), strict=True))
         parts = getattr(self, "components", None)

@@ -255,10 +255,12 @@ def as_text(expr: sp.Basic) -> str:
 
 
 def _density_from(law: sp.Basic, name: str) -> Density:
-    """A continuous `sympy.stats` distribution that is not in the family table, as a `Density`."""
+    """A `sympy.stats` distribution that is not in the family table, as a `Density` or a `Mass`."""
     from sympy.stats.crv import SingleContinuousDistribution
+    from sympy.stats.drv import SingleDiscreteDistribution
 
-    if not isinstance(law, SingleContinuousDistribution) or not isinstance(law.set, sp.Interval):
+    is_count = isinstance(law, SingleDiscreteDistribution) and law.set in (sp.S.Naturals, sp.S.Naturals0)
+    if not (is_count or (isinstance(law, SingleContinuousDistribution) and isinstance(law.set, sp.Interval))):
         raise ModelError(
             f"sympy.stats' {name} is not a distribution of the model language, nor a density on an interval. "
             "Write it with the families in the manual, as a Categorical or a Mixture, or as several nodes."
@@ -272,4 +274,5 @@ def _density_from(law: sp.Basic, name: str) -> Density:
             f"the density of sympy.stats' {name} needs {unknown[0]}, which a model's formulas lack. "
             "Approximate it by a Mixture, or by a Density in other functions."
         )
-    return density_of(formula, BOUND, *ends)
+    plain = density_of(formula, BOUND, *ends)
+    return Mass("Mass", plain.args) if is_count else plain

@@ -111,7 +111,9 @@ def plain(value: Any, symbols: set[sp.Symbol] | None = None, depth: int = 0) -> 
     if isinstance(value, list | tuple | range | sp.Tuple):
         return [plain(item, symbols, depth + 1) for item in value]
     if (found := from_library(value)) is not None:  # A finite one is a row that is keyed by the states.
-        row = dict(zip(found.states, found.probabilities, strict=True)) if isinstance(found, Listed) else found
+        row = (
+            dict(zip(found.states, found.probabilities, strict=True)) if isinstance(found, Listed) else found
+        )
         return plain(row, symbols, max(depth, 3))
     if isinstance(value, sp.Basic):
         text = as_text(value)

@@ -112,7 +112,13 @@ def read_distribution(given: Any) -> Distribution:
 
 def _symbols_by_name(given: Any) -> dict[str, sp.Symbol]:
     """The caller's own symbols in a SymPy object, or among a list's probabilities."""
-    parts = given.probabilities if isinstance(given, Listed) else given if type(given) in (list, tuple) else [given]
+    parts = (
+        given.probabilities
+        if isinstance(given, Listed)
+        else given
+        if type(given) in (list, tuple)
+        else [given]
+    )
     return {name_of(s): s for part in parts if isinstance(part, sp.Basic) for s in symbols_in(part)}
 
 

@@ -41,6 +41,7 @@ CALLS = {
     "sc.plot_example": {"name": "umbrella"},
     "sc.kl": {"p": "Normal(0, 1)", "q": "Normal(1, 1)"},
     "sc.entropy": {"p": "Normal(0, 1)"},
+    "sc.as_text": {"p": "Normal(0, 1)"},
     "sc.prove": {"claim": "1 == 1"},
     "sc.normalise": {"expr": "1", "x": "x", "lo": 0, "hi": 1},
     "sc.verify": {"path": "none.json"},

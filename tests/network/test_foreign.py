@@ -27,7 +27,9 @@ def frozen(name, **moved):
 
 
 def density(law, x):
-    return to_float(read_distribution(law).density(sp.Rational(str(x)) if np.isscalar(x) else tuple(map(sp.Rational, x))))
+    return to_float(
+        read_distribution(law).density(sp.Rational(str(x)) if np.isscalar(x) else tuple(map(sp.Rational, x)))
+    )
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -61,7 +63,13 @@ COV = [[2, 0.3], [0.3, 0.5]]
         (stats.gamma(a=np.float32(0.1), loc=-1), 0.5),
         (stats.rv_histogram(([1, 3], [0, 1, 3]), density=False), 2),
         (stats.gaussian_kde([0.0, 1.0, 3.0]), 2),
-        (stats.Mixture([stats.Normal(), stats.Normal(mu=1, sigma=2), stats.Uniform(a=0, b=3)], weights=[0.2, 0.3, 0.5]), 2),
+        (
+            stats.Mixture(
+                [stats.Normal(), stats.Normal(mu=1, sigma=2), stats.Uniform(a=0, b=3)],
+                weights=[0.2, 0.3, 0.5],
+            ),
+            2,
+        ),
     ],
 )
 def test_the_other_classes(law, x):
@@ -69,7 +77,10 @@ def test_the_other_classes(law, x):
 
 
 def test_divergences_take_them():
-    assert sc.kl(stats.gamma(2, scale=3), stats.lognorm(0.5)).text == sc.kl("Gamma(2, 3)", "LogNormal(0, 0.5)").text
+    assert (
+        sc.kl(stats.gamma(2, scale=3), stats.lognorm(0.5)).text
+        == sc.kl("Gamma(2, 3)", "LogNormal(0, 0.5)").text
+    )
     assert sc.kl(stats.expon(1), stats.expon(0, 2), digits=10).text == f"{np.log(2):.10f}"
     assert float(sc.entropy(stats.poisson(3, loc=2))) == pytest.approx(stats.poisson(3).entropy())
     assert float(sc.kl(np.array([0.2, 0.8]), (0.5, "1/2"))) == pytest.approx(stats.entropy([2, 8], [1, 1]))
@@ -153,6 +164,7 @@ def test_what_is_refused_is_named(given, message):
 
 @pytest.mark.slow
 def test_no_library_is_imported_to_ask():
-    code = "import symbcpd as sc, sys; sc.kl([0.2, 0.8], {0: 0.5, 1: 0.5}); sc.Model.from_dict({'nodes': {'X': {'cpd': 'Normal(0, 1)'}}})"
+    code = "import symbcpd as sc, sys; sc.kl([0.2, 0.8], {0: 0.5, 1: 0.5})"
+    code += "; sc.Model.from_dict({'nodes': {'X': {'cpd': 'Normal(0, 1)'}}})"
     check = "; assert not {'scipy.stats', 'sympy.stats'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code + check], check=True, timeout=120)

@@ -10,17 +10,16 @@ import sympy as sp
 from symbcpd.errors import LimitError, ModelError
 from symbcpd.network.foreign.listed import MAX_VALUE, Listed, text_of
 from symbcpd.network.language import NAMES
-from symbcpd.network.variables import friendly, lowered
 
 
 def from_library(given: Any) -> str | Listed | None:
     """What a SciPy distribution, a finite one of `sympy.stats` or one of our posteriors stands for."""
+    if isinstance(given, sp.Basic):
+        return _finite_law(given)
     if any(kind.__module__.startswith("scipy.stats.") for kind in type(given).__mro__):
         from symbcpd.network.foreign.scipy_stats import from_scipy
 
         return from_scipy(given)
-    if isinstance(given, sp.Basic):
-        return _finite_law(given)
     if type(given).__module__ == "symbcpd.api.results" and hasattr(given, "at"):
         return _marginal(given) if hasattr(given, "probabilities") else _moments(given)
     return None
@@ -46,7 +45,9 @@ def from_object(given: Any) -> Any:
     if isinstance(given, list | tuple) or (hasattr(given, "__array__") and not isinstance(given, sp.Basic)):
         row = given if isinstance(given, list | tuple) else np.asarray(given)
         if not np.ndim(np.array(row, dtype=object)) == 1 or not len(row):
-            raise ModelError("it is not one flat list of probabilities. Give one row, or flatten a joint table.")
+            raise ModelError(
+                "it is not one flat list of probabilities. Give one row, or flatten a joint table."
+            )
         return f"Categorical({text_of(row)})"
     return given
 

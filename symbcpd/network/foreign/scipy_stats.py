@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -71,7 +72,7 @@ SCALARS = {
     "wrapcauchy": "WrappedCauchy(loc, c)",
     "zipf": "Mass(k^(-a)/zeta(a), k, 1, oo)",
 }
-"""By SciPy's name, in SciPy's arguments. An entry without `loc` or `scale` is moved or stretched afterwards."""
+"""In SciPy's names and arguments. An entry without `loc` or `scale` is moved or stretched afterwards."""
 _SPECIAL_CASES = {
     ("chi2", "scale", 1): "ChiSquared(df)",
     ("t", "df", sp.oo): "Normal(loc, scale)",
@@ -99,14 +100,16 @@ def _mixture(weights: Any, parts: Any) -> str:
 
 def _histogram(law: Any) -> str:
     masses, edges = law._hpdf[1:-1] * np.diff(law._hbins), law._hbins
-    return _mixture(masses, (_call("Uniform", *ends) for ends in zip(edges, edges[1:], strict=False)))
+    return _mixture(masses, (_call("Uniform", *ends) for ends in pairwise(edges)))
 
 
 def _kernel_estimate(law: Any) -> str:
     if law.d == 1:
         sd = f"sqrt({text_of(law.covariance[0, 0])})"
         return _mixture(law.weights, (f"Normal({text_of(mean)}, {sd})" for mean in law.dataset[0]))
-    return _mixture(law.weights, (_call("MultivariateNormal", mean, law.covariance) for mean in law.dataset.T))
+    return _mixture(
+        law.weights, (_call("MultivariateNormal", mean, law.covariance) for mean in law.dataset.T)
+    )
 
 
 BY_CLASS: dict[str, Callable[[Any], Any]] = {
@@ -143,19 +146,17 @@ def from_scipy(law: Any) -> str | Listed:
     name = getattr(kind := getattr(law, "dist", law), "name", type(kind).__name__.removesuffix("_frozen"))
     if type(kind).__name__ in BY_CLASS and not (law.args or law.kwds):
         return from_scipy(kind)
-    if name not in SCALARS or not type(kind).__name__.endswith("_gen") or not is_scipy(kind):
+    if name not in SCALARS or not type(kind).__module__.startswith("scipy.stats."):
         raise ModelError(
             f"SciPy's {name!s:.40} has no counterpart here. "
             "Write it as Density(formula, x, lo, hi), as Mass(formula, k, lo, hi) or as a Mixture."
         )
     if kind is law:
-        raise ModelError(f"SciPy's {name} is a family. Call it with its arguments, as in {name}({law.shapes or ''}).")
+        raise ModelError(
+            f"SciPy's {name} is a family. Call it with its arguments, as in {name}({law.shapes or ''})."
+        )
     with located(f"SciPy's {name}"):
         return _scalar(name, _arguments(law))
-
-
-def is_scipy(given: Any) -> bool:
-    return type(given).__module__.startswith("scipy.stats.")
 
 
 def _call(family: str, *arguments: Any) -> str:
