@@ -10,14 +10,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symbcpd.api.arguments import checked
+from symbcpd.caching import cached_property
 from symbcpd.errors import Error
+from symbcpd.formats.index import as_arrow, as_pandas, cells, is_unnamed
 from symbcpd.formats.output import ColumnGroup, check_destination, replacing
 from symbcpd.network.observations import Observations
 from symbcpd.progress import waiting
 from symbcpd.report.document import Block, Chart, DocumentTable, Paragraph
+from symbcpd.symbolic.writing import unused_name
 
 if TYPE_CHECKING:
     import pandas
+    import polars
     from matplotlib.figure import Figure
 
 _MOST_CHARTS = 24
@@ -115,12 +119,52 @@ class Tabular(Displayed, Mapping[str, Any]):
         """Each node's result with the steps, or cases, on its first axis."""
         return self
 
+    @cached_property
+    def _rows(self) -> Observations:
+        """The rows with their index, which for a forecast is found only now."""
+        if not (past := self._data.past) or not past.row_index:
+            return self._data
+        from symbcpd.formats.times.forecasts import continued
+
+        columns, index = continued(past, int(self._data.lengths[0]))
+        return self._data._replace(row_index=columns, pandas_index=index)
+
+    @property
+    def _index(self) -> dict[str, Any]:
+        """The data's index columns, under headers that nothing else in the table has."""
+        used, found = {"sequence", *self.keys(), *["step"] * bool(self._rows.past)}, {}
+        for header, column in self._rows.row_index.columns.items() if self._rows.row_index else ():
+            used.add(name := unused_name("index" if is_unnamed(header) else str(header), used))
+            found[name] = column
+        return found
+
+    @property
+    def _levels(self) -> dict[str, Any]:
+        """The levels of a pandas index, unless it only counts the rows."""
+        index = self._rows.pandas_index
+        if index is None or (
+            index.name is None and index.dtype.kind == "i" and (index == range(len(index))).all()
+        ):
+            return {}
+        names = [f"level {at}" if index.nlevels > 1 else "index" for at in range(index.nlevels)]
+        return {
+            str(name or names[at]): index.get_level_values(at).array for at, name in enumerate(index.names)
+        }
+
+    @property
+    def index(self) -> dict[str, np.ndarray]:
+        """The data's dates and identifiers, by header, a cell for each row. A forecast continues them."""
+        return {name: cells(column) for name, column in (self._levels | self._index).items()}
+
     def columns(self) -> list[ColumnGroup]:
-        """The headers and values of its table: the sequence, a prediction's step, then each node's."""
-        rows, blocks = self._data, list[ColumnGroup]()
+        """Its table's headers and values: the sequence, the index, a forecast's step, then each node's."""
+        rows, blocks = self._rows, list[ColumnGroup]()
         if rows.labels is not None:
             blocks.append((["sequence"], np.array(rows.labels, dtype=object)[rows.given_owners()]))
-        if rows.ahead:
+        for name, column in self._index.items():
+            values = cells(column)
+            blocks.append(([name], _as_text(values) if values.dtype.kind in "mM" else values))
+        if rows.past:
             blocks.append((["step"], np.tile(np.arange(1, rows.lengths[0] + 1), len(rows.lengths))))
         return [*blocks, *node_columns(self._by_step())]
 
@@ -130,21 +174,41 @@ class Tabular(Displayed, Mapping[str, Any]):
 
     def to_pandas(self) -> "pandas.DataFrame":
         """A frame with the columns of the command line's CSV, and the index of the data if that had one."""
-        return frame(dict(self._named_columns()), self._data.pandas_index)
+        typed = {name: as_pandas(column) for name, column in self._index.items()}
+        return frame(dict(self._named_columns()) | typed, self._rows.pandas_index)
+
+    def to_polars(self) -> "polars.DataFrame":
+        """As `to_pandas`, with the levels of a pandas index as columns."""
+        try:
+            import polars
+        except ImportError:
+            raise Error("to_polars needs Polars, which is not installed. Install it with pip.") from None
+        columns = self._levels | dict(self._named_columns()) | self._index
+        return polars.DataFrame({name: polars.Series(as_arrow(column)) for name, column in columns.items()})
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
         """A Matplotlib figure with a chart for each node, also saved to `path` if that is given."""
         from symbcpd.report.series import result_charts
 
-        return drawn(result_charts(self._by_step(), rows=self._data), path)
+        return drawn(result_charts(self._by_step(), rows=self._rows), path)
 
     def blocks(self) -> list[Block]:
         columns = dict(islice(self._named_columns(), _COLUMNS_SHOWN))
         count = max(map(len, columns.values()), default=0)
-        cells = [list(map(formatted, column[:_ROWS_SHOWN])) for column in columns.values()]
+        shown = [list(map(formatted, column[:_ROWS_SHOWN])) for column in columns.values()]
         more = f" The first {_ROWS_SHOWN} of {count:,} rows:" if count > _ROWS_SHOWN else ""
-        table = [DocumentTable(list(columns), list(zip(*cells, strict=True)))] if columns else []
+        table = [DocumentTable(list(columns), list(zip(*shown, strict=True)))] if columns else []
         return [Paragraph(f"{repr(self).strip('<>')}.{more}"), *table]
+
+
+def _as_text(times: np.ndarray) -> np.ndarray:
+    """Dates to the coarsest unit that loses nothing, and durations in seconds."""
+    if times.dtype.kind == "m":
+        return times / np.timedelta64(1, "s")
+    fits: Any = (
+        unit for unit in ("D", "s") if np.array_equal(times, times.astype(f"M8[{unit}]"), equal_nan=True)
+    )
+    return np.datetime_as_string(times, next(fits, None))
 
 
 def formatted(value: Any) -> Any:

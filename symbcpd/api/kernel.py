@@ -197,8 +197,7 @@ class Kernel:
         found = self._engines.ask(
             lambda engine: engine.predict(rows, steps, future), rows, self._options(options)
         )
-        ahead = rows._replace(lengths=np.full(len(rows.lengths), steps), order=None, pandas_index=None)
-        return posterior_of(self.network, *found, ahead._replace(ahead=True))
+        return posterior_of(self.network, *found, rows.future(steps))
 
     def pairwise(
         self, data: Any, lengths: Any = None, *, nodes: Names = None, exact: bool = False

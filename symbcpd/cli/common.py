@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _LIST: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 _SHARED: dict[str, dict[str, Any]] = {
     "model": {"metavar": "MODEL", "help": "a model file, or an example's name"},
-    "data": {"metavar": "DATA", "help": "a CSV, TSV or Parquet file"},
+    "data": {"metavar": "DATA", "help": "a CSV, TSV or Parquet file, or - for standard input"},
     "--observed": _LIST
     | {"metavar": "NODE", "help": "the nodes to take from the data (default: all it has)"},
     "--exact": {"action": "store_true", "help": "compute in rationals and formulas"},

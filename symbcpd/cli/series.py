@@ -120,7 +120,9 @@ def fields_of(result: Mapping[Any, Any], sequences: Any = None) -> dict[str, Any
         heading(key): each.fields() if hasattr(each, "fields") else each for key, each in result.items()
     }
     facts = {name: getattr(result, name) for name in _FACTS if hasattr(result, name)}
-    facts |= getattr(result, "facts", {})
+    facts |= getattr(result, "facts", {}) | (
+        {"index": index} if (index := getattr(result, "index", {})) else {}
+    )
     for name, value in (facts | ({"sequences": sequences} if sequences else {})).items():
         fields[unused_name(name, fields)] = value
     return fields

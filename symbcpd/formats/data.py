@@ -11,6 +11,7 @@ from symbcpd.formats.cells import is_missing_cell, listing, show, tidy, unguarde
 from symbcpd.formats.codes import coded
 from symbcpd.formats.files import from_file
 from symbcpd.formats.headers import ColumnLayout, HeaderMatcher
+from symbcpd.formats.index import index_of
 from symbcpd.formats.tables import DataTable, as_array, from_memory
 from symbcpd.formats.times.streams import check_follows
 from symbcpd.formats.times.timeline import in_time_order
@@ -130,9 +131,14 @@ class DataReader:
         if index is not None and len(lengths) == 1 and labels is None and self._network.dynamic:
             _check_one_series(index)
         data = Observations(columns, lengths, frozenset(lacking), labels, order, source, table.lines, index)
-        if (layout.unread or index is not None) and rows > 1 and self._network.dynamic:
-            return in_time_order(data, table, layout.unread, self._inputs, self._stacked is not None)
-        return data
+        if not layout.unread and index is None:
+            return data
+        timeline = None
+        if rows > 1 and self._network.dynamic:
+            data, timeline = in_time_order(
+                data, table, layout.unread, self._inputs, self._stacked is not None
+            )
+        return data._replace(row_index=index_of(table, layout.unread, rows, timeline))
 
     def _encode(self, table: DataTable, name: str, header: Hashable | list[Hashable]) -> Encoded:
         if type(header) is list:

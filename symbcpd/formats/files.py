@@ -1,19 +1,35 @@
 """Tables in files. The content says which kind a file is, whatever its name."""
 
+import gzip
+import io
+import sys
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 
-from symbcpd.errors import DataError
+from symbcpd.errors import DataError, LimitError
 from symbcpd.formats.tables import DataTable, from_arrow
+from symbcpd.formats.text import GZIP
 from symbcpd.formats.times.columns import meaning
 from symbcpd.progress import waiting
+
+MAX_UNPACKED = 2**31
 
 
 @waiting("Reading the data")
 def from_file(path: str, wanted: Callable[[str], bool] | None) -> DataTable:
-    """A Parquet file, or text in rows and cells. Columns that are not `wanted` may be left out."""
+    """A Parquet file, or text in rows and cells, perhaps gzipped; for "-", standard input.
+
+    Columns that are not `wanted` may be left out.
+    """
     try:
-        content = Path(path).expanduser().read_bytes()
+        content = sys.stdin.buffer.read() if path == "-" else Path(path).expanduser().read_bytes()
+        if content.startswith(GZIP):
+            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_UNPACKED + 1)
+            if len(content) > MAX_UNPACKED:
+                raise LimitError("it unpacks to more than 2 GiB, the limit. Unpack it first, or split it.")
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise DataError(f"the gzipped file is damaged ({error}). Write it again.") from None
     except (OSError, ValueError, RuntimeError) as error:
         cause = getattr(error, "strerror", None) or error
         raise DataError(f"cannot read the file ({cause}). Check its path.") from None

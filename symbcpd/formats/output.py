@@ -132,6 +132,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         if value.ndim and value.dtype.kind in "biuf" and np.isfinite(value).all():
             return np.ascontiguousarray(value)
+        value = np.datetime_as_string(value, "auto") if value.dtype.kind == "M" else value
         return value.tolist() if value.dtype.kind == "U" else _plain(value.tolist())
     if isinstance(value, np.generic):
         return _plain(value.item())

@@ -78,7 +78,7 @@ def read_without_model(
             most = rows.lengths.max() / 2
             finite = {headers[v.name] for v in variables if v.states and len(v.states) <= most}
             others = [each for each in table.headers if each not in finite and not is_sequence(each)]
-            rows = in_time_order(rows, table, others, inputs=(), may_repeat=False)
+            rows, _ = in_time_order(rows, table, others, inputs=(), may_repeat=False)
         return variables, rows
 
 

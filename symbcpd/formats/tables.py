@@ -33,6 +33,19 @@ class DataTable(NamedTuple):
         found = numbers(self.columns[header], self.numerals)
         return None if np.isinf(found).any() else found
 
+    def whole_column(self, header: Hashable, rows: int) -> Any:
+        """The one column with this header, if it has a single cell for each row; else None."""
+        if self.headers.count(header) > 1 and self.lines is None:
+            return None
+        try:
+            column = self.columns[header]
+        except KeyError:  # A file's reader has left it out.
+            return None
+        is_column = (
+            hasattr(column, "__len__") and getattr(column, "ndim", 1) == 1 and not isinstance(column, str)
+        )
+        return column if is_column and len(column) == rows else None
+
     def pandas_index(self, rows: int) -> Any:
         """The index of a pandas frame, or of the first column that is a series, if it has so many rows."""
         for owner in self.columns.values() if type(self.columns) is dict else [self.frame]:
@@ -76,14 +89,19 @@ def from_arrow(table: Any, names: Sequence[str]) -> DataTable:
         if isinstance(level, dict) and level.get("name") not in (None, *names)
     }
     ranges = {name: values for name, values in ranges.items() if len(values) == len(table)}
-    # pandas stores a period as its number. As a duration, that is still known to be a time.
     periods = {
-        name: as_array(table[name]).astype("m8[s]")
+        name: _periods(as_array(table[name]), column["numpy_type"].removeprefix("period["))
         for column in metadata.get("columns", ())
         if (name := column.get("field_name")) in table.column_names
         and str(column.get("numpy_type")).startswith("period")
     }
     return DataTable((*ranges, *names), ChainMap(ranges, periods, table) if ranges or periods else table)
+
+
+def _periods(numbers: np.ndarray, frequency: str) -> np.ndarray:
+    """pandas stores a period as its number. Without a date, as a duration it is still known to be a time."""
+    known = {"Y-DEC]": "M8[Y]", "Q-DEC]": "M8[3M]", "M]": "M8[M]", "D]": "M8[D]", "h]": "M8[h]"}
+    return numbers.astype(known[frequency]).astype("M8[s]") if frequency in known else numbers.astype("m8[s]")
 
 
 def is_arrow(column: Any) -> bool:

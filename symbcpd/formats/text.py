@@ -3,7 +3,8 @@
 import codecs
 from contextlib import suppress
 
-_ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")
+GZIP = b"\x1f\x8b"
+_ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", GZIP)
 """How zip files (and so .xlsx), older Office files and gzip files begin."""
 
 

@@ -28,9 +28,10 @@ class Observations(NamedTuple):
     source: str = ""  # the file that the data came from
     lines: Sequence[int] | np.ndarray | None = None  # the line of that file for each of the user's rows
     pandas_index: Any = None  # of the frame or series that the data came from
-    ahead: bool = False  # whether these are rows after the data, as in a prediction
+    past: "Observations | None" = None  # for the rows of a forecast, the data before them
     added: np.ndarray | None = None  # for each sequence, how many rows stand for steps that the data skips
     owners: np.ndarray | None = None  # each row's sequence, where `lengths` and `order` do not say
+    row_index: Any = None  # the columns that stay with results, such as dates: a `formats.index.RowIndex`
 
     @property
     def rows(self) -> int:
@@ -54,12 +55,25 @@ class Observations(NamedTuple):
             return self.owners
         return self.as_given(np.repeat(np.arange(len(self.lengths)), self.lengths))
 
+    def future(self, steps: int) -> "Observations":
+        """The layout of a forecast, with so many rows after each sequence."""
+        return Observations(self.columns, np.full(len(self.lengths), steps), labels=self.labels, past=self)
+
     def pairs(self) -> "Observations":
-        """The layout of a result with one row per pair of consecutive steps, in the user's order."""
+        """The layout of a result with one row per pair of consecutive steps, in the user's order.
+
+        A pair has the index of its later step.
+        """
         is_later = np.ones(self.lengths.sum(), bool)
         is_later[np.cumsum(self.lengths) - self.lengths] = False
-        owners = self.given_owners()[self.as_given(is_later)]
-        return self._replace(lengths=self.given_lengths - 1, order=None, pandas_index=None, owners=owners)
+        kept = np.flatnonzero(self.as_given(is_later))
+        return self._replace(
+            lengths=self.given_lengths - 1,
+            order=None,
+            owners=self.given_owners()[kept],
+            pandas_index=None if self.pandas_index is None else self.pandas_index[kept],
+            row_index=self.row_index and self.row_index.at(kept),
+        )
 
     def place(self, row: int) -> str:
         """Name the row at position `row` of the columns as its author would find it."""

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from symbcpd.errors import Error
+from symbcpd.formats.index import cells
+from symbcpd.formats.times.columns import DATES, meaning
 from symbcpd.network.observations import Observations
 from symbcpd.report.document import PALETTE, Chart, Series
 
@@ -36,13 +38,23 @@ def result_charts(
 
 def _with_time_axis(rows: Observations | None, chart: Chart) -> Chart:
     """The chart with its steps labelled by the data's index, or else numbered."""
-    if rows is None or (index := rows.pandas_index) is None:
+    name, index = _times(rows) if rows else ("", None)
+    if index is None:
         steps = chart.series[0].x.tolist()
         ticks = {step: f"{step:g}" for step in steps} if len(steps) <= _INDEX_TICKS * 2 else {}
-        return chart._replace(x_label="step ahead" if rows and rows.ahead else "step", x_ticks=ticks)
+        return chart._replace(x_label="step ahead" if rows and rows.past else "step", x_ticks=ticks)
     count = _INDEX_TICKS if len(_tick(index[-1])) <= _SHORT_TICK else _INDEX_TICKS // 2
     ticks = {at + 1.0: _tick(index[at]) for at in spread(len(index), count)}
-    return chart._replace(x_label=str(index.name or "index"), x_ticks=ticks)
+    return chart._replace(x_label=name or "index", x_ticks=ticks)
+
+
+def _times(rows: Observations) -> tuple[str, Any]:
+    """The name and cells of the first column of the index that gives a time, or else of the pandas index."""
+    for header, column in rows.row_index.columns.items() if rows.row_index else ():
+        if meaning(header) in (*DATES, "time", "period"):
+            values = cells(column)
+            return str(header), values.astype("M8[us]").tolist() if values.dtype.kind == "M" else values
+    return ("", None) if rows.pandas_index is None else (str(rows.pandas_index.name or ""), rows.pandas_index)
 
 
 def spread(length: int, most: int) -> list[int]:

@@ -66,10 +66,11 @@ def test_loglik(run):
 )
 def test_posteriors_in_each_form(run, command, rain):
     line = f"{command} umbrella days.csv"
-    header, *rows = table(run(line))
-    assert header == ["Rain=yes", "Rain=no"]
+    header, *dated = table(run(line))
+    assert header == ["day", "Rain=yes", "Rain=no"] and [row[0] for row in dated] == ["1", "2"]
+    rows = [row[1:] for row in dated]
     assert [float(row[0]) for row in rows] == pytest.approx([float(Fraction(p)) for p in rain])
-    assert [row[0] for row in table(run(f"{line} --exact"))[1:]] == rain
+    assert [row[1] for row in table(run(f"{line} --exact"))[1:]] == rain
     result = json.loads(run(f"{line} --json"))
     assert result["Rain"] == {
         "states": ["yes", "no"],
@@ -93,7 +94,7 @@ def test_results_stand_in_the_rows_of_interleaved_sequences(run, tmp_path):
 
 
 def test_observed_hides_a_column(run, tmp_path):
-    (tmp_path / "both.csv").write_text("Rain,Umbrella\nno,yes\nno,yes\n")
+    (tmp_path / "both.csv").write_text("day,Rain,Umbrella\n1,no,yes\n2,no,yes\n")
     assert "leaves no node hidden" in run("smooth umbrella both.csv", status=2)
     assert run("smooth umbrella both.csv --observed Umbrella") == run("smooth umbrella days.csv")
     assert run("loglik umbrella both.csv --observed Rain,Umbrella") == run("loglik umbrella both.csv")

@@ -288,3 +288,13 @@ def test_convert(tmp_path, capsys):
     assert entries(sc.load(tmp_path / "z.toml"), "Y")[..., 1].tolist() == YES
     assert main(["convert", "umbrella", "--unroll", "1", "-o", str(tmp_path / "u.toml"), "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["nodes"] == ["Rain[-1]", "Rain[0]", "Umbrella[0]"]
+
+
+def test_a_row_of_zeros_for_states_never_seen_is_uniform(tmp_path):
+    (path := tmp_path / "counts.bif").write_text(
+        "variable A { type discrete [2] { a, b }; } variable B { type discrete [3] { x, y, z }; }"
+        "probability (A) { table 0.4, 0.6; } probability (B | A) { (a) 0.5, 0.5, 0; (b) 0, 0, 0; }"
+    )
+    with pytest.warns(sc.ModelWarning, match=r"node 'B': row \[A='b'\] is all zeros"):
+        model = sc.load(path)
+    assert model.query("B")["B"].probabilities == pytest.approx([0.4, 0.4, 0.2])

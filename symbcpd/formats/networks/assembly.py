@@ -2,11 +2,14 @@
 
 import math
 import re
+import warnings
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
-from symbcpd.errors import LimitError, ModelError
+import numpy as np
+
+from symbcpd.errors import LimitError, ModelError, ModelWarning
 from symbcpd.network.cpds import MAX_ENTRIES
 from symbcpd.network.layout import Layout
 from symbcpd.network.rows import RowRule
@@ -98,9 +101,28 @@ class Assembly:
         if "cpd" in self._nodes[name]:
             raise ModelError(f"the variable {name!r:.80} has two tables. Keep one.")
         self._entries += rows * (width or 1)
+        unseen = [at for at, row in enumerate(entries) if type(row) is list and not any(row)]
+        if unseen and len(unseen) < len(entries):
+            entries = [
+                [f"1/{width}"] * width if type(row) is list and not any(row) else row for row in entries
+            ]
+            self._warn_of_unseen(name, parents, unseen)
         if parents:
             self._nodes[name]["parents"] = list(parents)
         self._nodes[name]["cpd"] = entries if any(map(self.states, parents)) else entries[0]
+
+    def _warn_of_unseen(self, name: str, parents: Sequence[str], rows: list[int]) -> None:
+        """Tools that learn from counts leave a row of zeros for parents' states that their data lacked."""
+        states = {parent: own for parent in parents if (own := self.states(parent))}
+        first = zip(states.items(), np.unravel_index(rows[0], [*map(len, states.values())]), strict=True)
+        place = ", ".join(f"{parent}={own[int(at)]!r}" for (parent, own), at in first)
+        others = f", like {len(rows) - 1:,} more" * (len(rows) > 1)
+        warnings.warn(
+            f"node {name!r}: row [{place:.200}] is all zeros{others}, as for states that were never seen. "
+            "Such a row is read as uniform. If those states can occur, give it its probabilities.",
+            ModelWarning,
+            stacklevel=2,
+        )
 
     def layout(self, title: str = "", rows: RowRule = "approximate") -> Layout:
         if not self._nodes:

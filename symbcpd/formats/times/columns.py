@@ -54,6 +54,8 @@ class Clock(NamedTuple):
     priority: Priority
     is_certain: bool = False
     """If not, it may be a measurement such as a duration, and counts only if it advances as a clock does."""
+    headers: tuple[Hashable, ...] = ()
+    """Of its columns. A level of the index that has no name has an empty one."""
 
 
 def meaning(header: Hashable) -> str:
@@ -69,8 +71,9 @@ def meaning(header: Hashable) -> str:
 
 def clocks_of(table: DataTable, unread: Sequence[Hashable], rows: int) -> list[Clock]:
     """The possible clocks among the `unread` columns and the index, and those that they make together."""
-    found = [_clock(table, *candidate) for candidate in _candidates(table, unread, rows)]
-    clocks = sorted((each for each in found if each), key=lambda each: each[1].priority)
+    found = ((each[0], _clock(table, *each)) for each in _candidates(table, unread, rows))
+    clocks = [(each[0], each[1]._replace(headers=(header,))) for header, each in found if each]
+    clocks.sort(key=lambda each: each[1].priority)
     parts = dict(reversed(clocks))
     return [*_combined(parts), *(clock for _, clock in clocks)]
 
@@ -108,13 +111,8 @@ def _looks_like_dates(column: Any) -> bool:
 def _candidates(table: DataTable, unread: Sequence[Hashable], rows: int) -> Iterator[tuple[Any, str, Any]]:
     """The header, name and cells of each column, and of each level of the index that is no column too."""
     for header in dict.fromkeys(unread):
-        if table.headers.count(header) == 1 or table.lines is not None:
-            try:
-                column = table.columns[header]
-            except KeyError:  # A file's reader has left it out.
-                continue
-            if hasattr(column, "__len__") and getattr(column, "ndim", 1) == 1 and len(column) == rows:
-                yield header, f"column {header!r}", column
+        if (column := table.whole_column(header, rows)) is not None:
+            yield header, f"column {header!r}", column
     if (index := table.pandas_index(rows)) is not None:
         for level, name in enumerate(index.names):
             if name is None or name not in table.headers:
@@ -205,4 +203,5 @@ def _combined(parts: dict[str, Clock]) -> Iterator[Clock]:
             readings[at] = each._replace(elapsed=each.elapsed + within, local=local)
     if len(used) > 1:
         priority = used[0].priority if "date" in parts else Priority.NAMED_DATES
-        yield Clock(" with ".join(each.name for each in used), used[0].column, readings, priority, True)
+        name, headers = " with ".join(each.name for each in used), tuple(each.headers[0] for each in used)
+        yield Clock(name, used[0].column, readings, priority, True, headers)

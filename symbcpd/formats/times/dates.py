@@ -40,6 +40,7 @@ _MONTHS = (
     "november novembre noviembre novembro",
     "december decembre dezember desember dezembro diciembre dicembre",
 )
+MONTH_NAMES = [month.split()[0].title() for month in _MONTHS]
 _MONTH_OF = {word[:k]: month[:3] for month in _MONTHS for word in month.split() for k in range(3, 12)}
 _NUMBER_OR_LABEL = re.compile(r"\s*-?\d*[.,]?\d*\s*|(set|gen|out|mag|des)\W*\d+", re.IGNORECASE)
 _DATE_AND_TIME = r"^\s*(?P<date>.*?)(?:[\sT,_]*(?P<time>\d\d?:\d\d.*?))?\s*$"
@@ -51,7 +52,7 @@ _FIRST_MONTHS = {"q 1": "jan", "q 2": "apr", "q 3": "jul", "q 4": "oct", "h 1": 
 _PART_OF_A_YEAR = re.compile(rf"\b({'|'.join(_FIRST_MONTHS)})\b")
 _PEEKED = 12
 _EPOCH = date(1970, 1, 1).toordinal()
-_SERIAL_EPOCH = 25569  # 1970-01-01 in a spreadsheet
+SERIAL_EPOCH = 25569  # 1970-01-01 in a spreadsheet
 
 
 class TimeColumn(NamedTuple):
@@ -350,6 +351,6 @@ def from_digits(numbers: np.ndarray, is_date: bool) -> TimeColumn | None:
         if least * unit >= 3e8 and most * unit < 5e9:
             return TimeColumn((numbers - least) * unit, numbers * unit, has_zone=True, origin=least * unit)
     if is_date and least > 1e4 and most < 8e4:
-        local = np.round((numbers - _SERIAL_EPOCH) * DAY)
+        local = np.round((numbers - SERIAL_EPOCH) * DAY)
         return TimeColumn(local, local)
     return None

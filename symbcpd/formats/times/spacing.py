@@ -4,14 +4,14 @@ import numpy as np
 
 from symbcpd.formats.times.dates import DAY, HOUR
 
-_MONTH = 365.2425 / 12 * DAY
+MONTH = 365.2425 / 12 * DAY
 _JITTER, _ROUNDING = 0.25, 0.02  # of a step
 _INTERVALS_THAT_SHOW_JITTER = 8
 _LONGEST_HOLIDAY = 10  # open days; markets close for up to seven at the Lunar New Year
 _NIGHT = 6 * HOUR
 _MOST_STEPS_PER_ROW = 12
 _RESOLUTIONS = (60, HOUR, DAY)  # to which the times of events are rounded
-_USUAL_STEPS = (1, 60, 300, 600, 900, 1800, HOUR, DAY, 7 * DAY, _MONTH, 3 * _MONTH, 12 * _MONTH)
+_USUAL_STEPS = (1, 60, 300, 600, 900, 1800, HOUR, DAY, 7 * DAY, MONTH, 3 * MONTH, 12 * MONTH)
 SKIPPED_HOUR = (
     "follows a skipped hour, which may be a dropped row or the start of summer time. It is taken for summer "
     "time, and so for no step. Add the missing rows, or give the times their zone."
@@ -35,7 +35,7 @@ def steps_between(intervals: np.ndarray, ends: np.ndarray | None) -> np.ndarray 
     >>> steps_between(np.array([2.0, 2, 6, 2]), None), steps_between(np.array([2.0, 3, 7, 1]), None)
     (array([1, 1, 3, 1]), None)
     """
-    unit, tolerance = _unit(intervals, is_dated=ends is not None)
+    unit, tolerance = step_length(intervals, is_dated=ends is not None)
     ratios, has_pauses = intervals / unit, False
     if ends is not None and unit < DAY:
         before, days = (ends - intervals) // DAY, ends // DAY
@@ -92,10 +92,10 @@ def _grid(intervals: np.ndarray, is_dated: bool) -> tuple[float, np.ndarray]:
     >>> _grid(np.array([6.0, 15, 9]), False)
     (3.0, array([2., 5., 3.]))
     """
-    months = np.round(intervals / _MONTH)
-    if is_dated and months.min() and np.abs(intervals - months * _MONTH).max() < 2.5 * DAY:
+    months = np.round(intervals / MONTH)
+    if is_dated and months.min() and np.abs(intervals - months * MONTH).max() < 2.5 * DAY:
         common = int(np.gcd.reduce(months.astype(np.int64)))
-        return common * _MONTH, months / common
+        return common * MONTH, months / common
     is_whole = intervals.max() < 2**53 and (intervals == np.round(intervals)).all()
     unit = float(np.gcd.reduce(intervals.astype(np.int64)) if is_whole else intervals.min())
     steps = np.round(intervals / unit)
@@ -109,16 +109,16 @@ def _without_holidays(open_days: np.ndarray) -> np.ndarray:
     return np.where(is_holiday, 1, np.maximum(open_days, 1))
 
 
-def _unit(intervals: np.ndarray, is_dated: bool) -> tuple[float, float]:
+def step_length(intervals: np.ndarray, is_dated: bool) -> tuple[float, float]:
     """The length of a step, and the share of it by which an interval may be off."""
     short = np.quantile(intervals, 0.25, method="lower")
     single = intervals[np.abs(intervals / short - 1) <= _JITTER]
     unit, is_constant = float(single.mean()), np.ptp(single) == 0
     if is_dated:
-        months, days = round(unit / _MONTH), round(unit / DAY)
+        months, days = round(unit / MONTH), round(unit / DAY)
         is_period = months and (12 % months == 0 or months % 12 == 0)
-        if is_period and abs(unit / _MONTH - months) < 0.12 and not (is_constant and len(single) > 2):
-            return months * _MONTH, _JITTER
+        if is_period and abs(unit / MONTH - months) < 0.12 and not (is_constant and len(single) > 2):
+            return months * MONTH, _JITTER
         if days in (1, 7) and abs(unit / DAY - days) < 0.05 * days:
             return days * DAY, _JITTER
     return unit, _JITTER if len(single) >= _INTERVALS_THAT_SHOW_JITTER and not is_constant else _ROUNDING

@@ -37,12 +37,14 @@ class Timeline(NamedTuple):
     span: float = 0  # The time that the sequences last, in all.
     is_regular: bool = False
     warning: str = ""  # What was assumed where the times leave it open.
+    times: TimeColumn = TimeColumn(np.zeros(0))
+    is_doubtful: bool = False  # Whether the times to come are unknown, as those of events are.
 
 
 def in_time_order(
     data: Observations, table: DataTable, unread: Sequence[Hashable], inputs: Sequence[str], may_repeat: bool
-) -> Observations:
-    """`data` in the order of its clock, if it has one among the `unread` columns or in its index.
+) -> tuple[Observations, Timeline | None]:
+    """`data` in the order of its clock, if it has one among the `unread` columns or in its index; and that.
 
     Each step that has no row gets one of missing values. Where times `may_repeat`, a faulty clock is ignored.
     """
@@ -63,17 +65,19 @@ def in_time_order(
         ):
             raise first_error
     if best is None:
-        return data
+        return data, None
     if best.warning:
         _warn(data, f"{best.clock.name}: {best.warning}")
-    return _rearranged(data, best, inputs) if best.came or best.dropped.any() else data
+    return _rearranged(data, best, inputs) if best.came or best.dropped.any() else data, best
 
 
 def _best_reading(clock: Clock, data: Observations) -> Timeline | None:
     """Of day first and month first, the reading whose series is regular, and far fuller or shorter."""
     if not clock.readings:
         return _unused(clock, np.arange(data.rows), "its dates cannot be read. Write them as in 2024-01-31.")
-    found = [each for times in clock.readings if (each := _timeline(clock, times, data))]
+    found = [
+        each._replace(times=times) for times in clock.readings if (each := _timeline(clock, times, data))
+    ]
     if len(found) > 1:
         found = [each for each in found if each.is_regular] or found
         fewest = min(each.dropped.sum() for each in found)
@@ -87,7 +91,7 @@ def _best_reading(clock: Clock, data: Observations) -> Timeline | None:
                 f"{_cell(clock, data, 0)} may have its day or its month first, and the rows' steps depend on "
                 "which. Write the dates as in 2024-01-31."
             )
-    return found[0] if found else None
+    return found[0]._replace(is_doubtful=found[0].is_doubtful or len(found) > 1) if found else None
 
 
 def _timeline(clock: Clock, times: TimeColumn, data: Observations) -> Timeline | None:
@@ -176,7 +180,9 @@ def _of_rows(
     if steps is None:
         cause = "some times are repeated" if has_repeats else "the times are uneven"
         warning = f"{cause}. {_EACH_A_STEP}" if has_repeats or not spacing.is_schedule(intervals) else ""
-        return Timeline(clock, order, dropped, came, intervals.sum(), False, warning)
+        return Timeline(
+            clock, order, dropped, came, intervals.sum(), False, warning, is_doubtful=bool(warning)
+        )
     dropped[later] = steps - 1
     return regular()
 
@@ -184,7 +190,9 @@ def _of_rows(
 def _unused(clock: Clock, rows: np.ndarray, reason: str) -> Timeline:
     """The rows as they come, with a warning that is given if no other column is their clock."""
     warning = f"the rows are taken as they come, since {reason}"
-    return Timeline(clock._replace(priority=Priority.UNUSED), rows, np.zeros_like(rows), warning=warning)
+    return Timeline(
+        clock._replace(priority=Priority.UNUSED), rows, np.zeros_like(rows), warning=warning, is_doubtful=True
+    )
 
 
 def _is_steady(intervals: np.ndarray) -> bool:
