@@ -19,6 +19,7 @@ from symbcpd.garbage import importing
 
 if TYPE_CHECKING:
     from symbcpd.api.certificates import verify
+    from symbcpd.api.claim_files import Proofs, prove_file
     from symbcpd.api.divergence import (
         Divergence,
         as_text,
@@ -30,12 +31,13 @@ if TYPE_CHECKING:
         renyi,
         total_variation,
     )
+    from symbcpd.api.evaluation import Evaluation, Normaliser, evaluate, normalise
     from symbcpd.api.fit import Fit
     from symbcpd.api.kernel import Kernel
     from symbcpd.api.learn import Learned, learn
     from symbcpd.api.model import Model, examples, load
     from symbcpd.api.node import ModelNode
-    from symbcpd.api.proofs import ModelProof, Normaliser, Proof, load_proof, normalise, prove
+    from symbcpd.api.proofs import ModelProof, Proof, load_proof, prove
     from symbcpd.api.query import Beliefs, Explained
     from symbcpd.api.report import Report
     from symbcpd.api.results import GaussianMixture, Gradient, Marginal, Moments, Path, Paths, Posterior
@@ -47,6 +49,7 @@ if TYPE_CHECKING:
 # Loaded on first use, because importing SymPy takes longer than `--help` should.
 _HOMES = {
     "certificates": ("verify",),
+    "claim_files": ("Proofs", "prove_file"),
     "divergence": (
         "Divergence",
         "as_text",
@@ -58,12 +61,13 @@ _HOMES = {
         "renyi",
         "total_variation",
     ),
+    "evaluation": ("Evaluation", "Normaliser", "evaluate", "normalise"),
     "fit": ("Fit",),
     "kernel": ("Kernel",),
     "learn": ("Learned", "learn"),
     "model": ("Model", "examples", "load"),
     "node": ("ModelNode",),
-    "proofs": ("ModelProof", "Normaliser", "Proof", "load_proof", "normalise", "prove"),
+    "proofs": ("ModelProof", "Proof", "load_proof", "prove"),
     "query": ("Beliefs", "Explained"),
     "report": ("Report",),
     "results": ("GaussianMixture", "Gradient", "Marginal", "Moments", "Path", "Paths", "Posterior"),
@@ -82,6 +86,7 @@ __all__ = [
     "DataWarning",
     "Divergence",
     "Error",
+    "Evaluation",
     "Explained",
     "Fit",
     "FormulaError",
@@ -104,6 +109,7 @@ __all__ = [
     "PosteriorBound",
     "PosteriorError",
     "Proof",
+    "Proofs",
     "Report",
     "Stream",
     "UnifiedDensity",
@@ -111,6 +117,7 @@ __all__ = [
     "as_text",
     "cross_entropy",
     "entropy",
+    "evaluate",
     "examples",
     "hellinger",
     "jensen_shannon",
@@ -121,6 +128,7 @@ __all__ = [
     "normalise",
     "plot_example",
     "prove",
+    "prove_file",
     "renyi",
     "total_variation",
     "unify",

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from importlib import import_module
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ from symbcpd.formats.index import as_arrow, as_pandas, cells, is_unnamed
 from symbcpd.formats.output import ColumnGroup, check_destination, replacing
 from symbcpd.network.observations import Observations
 from symbcpd.progress import waiting
-from symbcpd.report.document import Block, Chart, DocumentTable, Paragraph
+from symbcpd.report.document import Block, Chart, DocumentTable, Paragraph, Section
 from symbcpd.symbolic.writing import unused_name
 
 if TYPE_CHECKING:
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
 
 _MOST_CHARTS = 24
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+_DOCUMENTS = {".tex": ("tex", "article"), ".txt": ("terminal", "text")}
+_DOCUMENTS |= dict.fromkeys((".md", ".markdown"), ("markdown", "markdown"))
+_DOCUMENTS |= dict.fromkeys((".html", ".htm"), ("html", "page"))
 _ROWS_SHOWN, _COLUMNS_SHOWN = 10, 16
 
 
@@ -53,6 +57,20 @@ class Displayed:
         from symbcpd.report.markdown import markdown
 
         return markdown(*self.blocks())
+
+
+def is_document(path: str | os.PathLike[str]) -> bool:
+    return Path(path).suffix.lower() in _DOCUMENTS
+
+
+def save_document(document: Section, path: str | os.PathLike[str]) -> None:
+    """Write it in the format that the name's ending says. The file appears whole or not at all."""
+    if not is_document(path):
+        raise Error(f"{path}: its ending names no format of a document. Use .tex, .md, .html or .txt.")
+    module, function = _DOCUMENTS[Path(path).suffix.lower()]
+    content = getattr(import_module(f"symbcpd.report.{module}"), function)(document)
+    with replacing(path, "report") as file:
+        file.write(content.rstrip("\n").encode(errors="replace") + b"\n")
 
 
 def frame(columns: Mapping[str, Any], index: Any) -> "pandas.DataFrame":

@@ -1,4 +1,4 @@
-"""`prove`, `normalise` and `load_proof`, and what they return."""
+"""`prove` and `load_proof`, and what they return."""
 
 import json
 import os
@@ -11,7 +11,7 @@ import sympy as sp
 from symbcpd import proof as proofs
 from symbcpd.api.arguments import checked
 from symbcpd.api.certificates import checked_file
-from symbcpd.api.display import Displayed
+from symbcpd.api.display import Displayed, is_document, save_document
 from symbcpd.api.model import Model
 from symbcpd.api.results import NoResult
 from symbcpd.formats.output import replacing
@@ -20,9 +20,14 @@ from symbcpd.proof.checker.proofs import UNDECIDED
 from symbcpd.proof.networks import NodeProof, prove_node, worst
 from symbcpd.proof.prover import DEFAULT_SECONDS, ClaimError, checked_seconds
 from symbcpd.proof.records import record_of
-from symbcpd.proof.statements.stating import stated
+from symbcpd.proof.search.hints import Hints, offering
+from symbcpd.proof.sides import failing_sides
+from symbcpd.proof.statements.offers import hints_from
+from symbcpd.proof.statements.stating import Stated, stated
 from symbcpd.report import proofs as report
-from symbcpd.report.document import Block, DisplayedFormula
+from symbcpd.report.document import Block, Section
+
+_OF_THE_FILE = ("format", "version", "digest")
 
 
 @checked
@@ -36,13 +41,32 @@ class Proof(Displayed, proofs.ProofRecord):
     @classmethod
     def of(cls, found: proofs.ProofRecord, reading: str = "") -> "Proof":
         values: dict[str, Any] = vars(found) | {"correction": found.correction and cls.of(found.correction)}
-        return cls(**values, reading=reading)
+        return cls(**{"reading": reading} | values)
+
+    @property
+    def sides(self) -> tuple[str, str] | None:
+        """For a claim that is false at its counterexample: both sides there, in decimals that differ."""
+        return None if (found := failing_sides(self)) is None else (found.left, found.right)
 
     def blocks(self) -> list[Block]:
         return report.blocks(self, reading=self.reading)
 
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        fields = {key: value for key, value in proofs.certificate(self).items() if key not in _OF_THE_FILE}
+        fields |= {
+            name: getattr(self, name) for name in ("guarantee", "reason", "missing", "reading", "sides")
+        }
+        return fields | {"correction": self.correction and Proof.of(self.correction).to_dict()}
+
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the certificate, which `verify` checks. The file appears whole or not at all."""
+        """Write the certificate, which `verify` checks; or as .tex, .md, .html or .txt, the proof to read.
+
+        The file appears whole or not at all.
+        """
+        if is_document(path):
+            save_document(Section("Claim", self.blocks()), path)
+            return
         if self.verdict == UNDECIDED:
             raise ClaimError(
                 f"{path}: an undecided claim has no certificate. Save one that is proved or refuted."
@@ -53,23 +77,6 @@ class Proof(Displayed, proofs.ProofRecord):
     def __repr__(self) -> str:
         assumed = f" if {', '.join(self.assumptions)}" if self.assumptions else ""
         return f"<{self.verdict}: {self.claim:.200}{assumed:.200}>"
-
-
-@dataclass(frozen=True, repr=False)
-class Normaliser(Displayed):
-    """What `normalise` returns: a normalising constant, with its proof."""
-
-    coefficient: sp.Expr
-    """One over the integral or sum, in closed form."""
-    proof: Proof
-    """The proof that `coefficient` times the integral or sum is 1."""
-    guarantee = "exact"
-
-    def blocks(self) -> list[Block]:
-        return [DisplayedFormula(("coefficient", " = ", self.coefficient)), *self.proof.blocks()]
-
-    def __repr__(self) -> str:
-        return f"<coefficient {self.coefficient}>"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -104,16 +111,23 @@ class ModelProof(Displayed, Mapping[str, NodeProof]):
 
 
 @overload
-def prove(claim: Model, assume: Any = ..., *, seconds: float = ...) -> ModelProof: ...
+def prove(
+    claim: Model, assume: Any = ..., *, substitute: Any = ..., use: Any = ..., seconds: float = ...
+) -> ModelProof: ...
 @overload
-def prove(claim: str | sp.Basic, assume: Any = ..., *, seconds: float = ...) -> Proof: ...
+def prove(
+    claim: str | sp.Basic, assume: Any = ..., *, substitute: Any = ..., use: Any = ..., seconds: float = ...
+) -> Proof: ...
 @checked
 @waiting("Proving")
-def prove(claim: Any, assume: Any = (), *, seconds: float = DEFAULT_SECONDS) -> Proof | ModelProof:
-    """Prove or refute a claim, given as text or SymPy; or, given a model, that its CPDs are distributions.
+def prove(
+    claim: Any, assume: Any = (), *, substitute: Any = (), use: Any = (), seconds: float = DEFAULT_SECONDS
+) -> Proof | ModelProof:
+    """Prove or refute a claim, as text, LaTeX or SymPy; or, given a model, that its CPDs are distributions.
 
     Symbols are real unless assumed `integer(n)`. A claim is true only if every part of it is defined, so a
     divergent integral equals nothing. Past `seconds`, or the reach of the rules, the verdict is "undecided".
+    `substitute` offers changes of variable, such as "x = t^2", and `use` offers earlier proofs as lemmas.
 
     >>> prove("Integral(exp(-x^2/(2*s^2)), (x, -oo, oo)) == sqrt(2*pi)*s", assume=["s > 0"]).verdict
     'proved'
@@ -121,38 +135,18 @@ def prove(claim: Any, assume: Any = (), *, seconds: float = DEFAULT_SECONDS) -> 
     {'s': 2}
     """
     if not isinstance(claim, Model):
-        statement = stated(claim, assume)
-        found = proofs.prove(statement.claim, statement.assumptions, seconds=seconds)
-        statement.check_naturals(found.counterexample or {})
-        return Proof.of(found, statement.reading)
-    if assume:
+        return attempt(stated(claim, assume), hints_from(substitute, use), seconds)
+    if assume or substitute or use:
         raise ClaimError("a model's proof takes no assumptions. Declare them, as in positive = true.")
     network, seconds = claim.network, checked_seconds(seconds)
     return ModelProof(tuple(prove_node(network, node, seconds=seconds) for node in network.nodes.values()))
 
 
-@checked
-@waiting("Integrating")
-def normalise(
-    expr: Any,
-    x: Any,
-    lo: Any = -sp.oo,
-    hi: Any = sp.oo,
-    assume: Any = (),
-    *,
-    discrete: bool = False,
-    seconds: float = DEFAULT_SECONDS,
-) -> Normaliser:
-    """The coefficient that gives `expr` mass 1 as `x` runs from `lo` to `hi`; a sum's if `discrete`.
-
-    `x` is a name, a range such as ("x", 0, 1), or a list of either. Where no closed form is proved, it is
-    an error, which names any assumption that is missing.
-
-    >>> normalise("x^(a - 1)*exp(-x)", "x", 0, assume=["a > 0"]).coefficient
-    1/gamma(a)
-    """
-    found = proofs.normalise(expr, x, lo, hi, assume, discrete=discrete, seconds=seconds)
-    return Normaliser(found.coefficient, Proof.of(found.proof))
+def attempt(statement: Stated, hints: Hints, seconds: float) -> Proof:
+    with offering(hints):
+        found = proofs.prove(statement.claim, statement.assumptions, seconds=seconds)
+    statement.check_naturals(found.counterexample or {})
+    return Proof.of(found, statement.reading)
 
 
 @checked

@@ -21,7 +21,11 @@ from symbcpd.errors import Error
 COMMANDS = {  # Each command's module in this folder, and its summary.
     "report": ("report", "show each node's UCPD, its error, and whether its width is safe"),
     "examples": ("report", "list the example models, or print one"),
-    "prove": ("proofs", "prove or refute a claim, or that a model's CPDs are distributions"),
+    "prove": (
+        "proofs",
+        "prove or refute a claim or a file of claims, or that a model's CPDs are distributions",
+    ),
+    "evaluate": ("proofs", "give an integral or a sum in closed form with a proof, or else enclosed digits"),
     "normalise": ("proofs", "derive and prove a normalising coefficient"),
     "verify": ("verify", "check a certificate again, without any search"),
     "kl": ("divergence", "compute KL(P || Q) or another divergence, to any number of digits"),
@@ -40,7 +44,7 @@ COMMANDS = {  # Each command's module in this folder, and its summary.
 }
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
-_WITH_VERDICTS = ("prove", "verify")
+_WITH_VERDICTS = ("prove", "evaluate", "verify")
 BAD_INPUT, FAILED, INTERRUPTED, PIPE_CLOSED = 2, 4, 130, 141
 _BINARY = (".parquet", ".xls", ".xlsx", ".npy", ".npz", ".gz", ".zip")
 

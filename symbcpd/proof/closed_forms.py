@@ -40,6 +40,14 @@ class ProvedCoefficient:
     proof: ProofRecord
 
 
+class NoClosedForm(ClaimError):
+    """The integral or sum `total` may exist, but no closed form of it is proved."""
+
+    def __init__(self, message: str, total: str = "") -> None:
+        super().__init__(message)
+        self.total = total
+
+
 def evaluate(expr: Any, assume: Any = (), *, seconds: float = DEFAULT_SECONDS) -> ProvedValue | None:
     """`expr` without its integrals and sums, or None if no closed form is proved in time.
 
@@ -93,7 +101,7 @@ def normalise(
         found = _closed(total, assumptions, seconds, reciprocal=True)
     except OutOfTime:
         cause = f"no closed form was found in {seconds:g} s"
-        raise ClaimError(f"{total:.200}: {cause}. Allow more time.") from None
+        raise NoClosedForm(f"{total:.200}: {cause}. Allow more time.", total) from None
     except Unproved as failure:
         if doubtful:
             advice = texts.both_readings(doubtful)
@@ -128,7 +136,7 @@ def _closed(text: str, assumptions: tuple[str, ...], seconds: float, *, reciproc
         if (witness := prover.witness_for(statement)) is None:
             raise Unproved("no point was found that meets the assumptions")
         facts, searcher = statement.facts(), Searcher(branching=False, patience=_PATIENCE)
-        written = simplest(searcher.value(statement.claim.args[0], facts), facts)
+        written = simplest(searcher.end(statement.claim.args[0], facts), facts)
         if reciprocal:
             written = simplest(searcher.value(read_scalar(written) ** -1, facts), facts)
         moves = [("evaluate", ()), *searcher.steps, ("algebra", ())]
@@ -149,7 +157,8 @@ def _why_not(total: str, assumptions: tuple[str, ...], failure: Unproved, second
     if exists.verdict == REFUTED:
         fault = f"diverges, is zero or is undefined{place_of(exists.counterexample)}"
         return ClaimError(f"{total:.200} {fault}. Check the formula and its range.")
-    return ClaimError(f"no closed form was found, because {failure}. Check the formula and its assumptions.")
+    cause = f"no closed form was found, because {failure}"
+    return NoClosedForm(f"{cause}. Check the formula and its assumptions.", total)
 
 
 def _in_symbols_of(value: sp.Expr, names: Names, *originals: Any) -> sp.Expr:

@@ -51,7 +51,10 @@ def is_latex(text: str) -> bool:
     """Whether the text is LaTeX, and not the formula language."""
     if lost := _LOST_BACKSLASH.search(text):
         letter = _ESCAPES[lost[0]]
-        raise FormulaError(f'Python took its \\{letter} for a control character. Write a raw string, r"…".')
+        raise FormulaError(
+            f"its \\{letter} was taken for a control character. "
+            "Write a raw string in Python, r\"…\", and 'single quotes' in TOML."
+        )
     return bool(_SIGNS_OF_LATEX.search(re.sub("`[^`]*`", "", text)))
 
 

@@ -32,6 +32,21 @@ class DisplayedFormula(NamedTuple):
     content: Inline
 
 
+class EquationLine(NamedTuple):
+    """A line of a chain: any left side, a relation or the sign that continues a formula, and a reason."""
+
+    left: sp.Basic | None
+    mark: str
+    right: sp.Basic
+    reason: tuple[Piece, ...] = ()
+
+
+class Equations(NamedTuple):
+    """Displayed lines, aligned at their relations."""
+
+    lines: Sequence[EquationLine]
+
+
 class Items(NamedTuple):
     items: Sequence[Inline]
     numbered: bool = False
@@ -116,7 +131,9 @@ class Section(NamedTuple):
     name: str = ""  # Where a format has links, a diagram's box or a table's `Code` of this name leads here.
 
 
-Block: TypeAlias = Paragraph | DisplayedFormula | Items | DocumentTable | Charts | Diagram | Section
+Block: TypeAlias = (
+    Paragraph | DisplayedFormula | Equations | Items | DocumentTable | Charts | Diagram | Section
+)
 
 
 def pieces(content: Inline) -> tuple[Piece, ...]:

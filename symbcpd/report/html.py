@@ -12,7 +12,7 @@ from latex2mathml.converter import convert
 
 from symbcpd.report import document as doc
 from symbcpd.report.diagrams import label_place
-from symbcpd.report.mathematics import latex, latex_terms
+from symbcpd.report.mathematics import latex, latex_line, latex_terms
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _TALLEST_FRAME = 720
@@ -72,6 +72,8 @@ def _block(block: doc.Block, level: int, anchors: Mapping[str, str]) -> Iterator
             yield f"<p>{_inline(content)}</p>"
         case doc.DisplayedFormula(content):
             yield f'<div class="formula">{"".join(map(_displayed, doc.pieces(content)))}</div>'
+        case doc.Equations(lines):
+            yield f'<div class="chain">{"".join(map(_equation_line, lines))}</div>'
         case doc.Items(items, numbered):
             tag = "ol" if numbered else "ul"
             yield f"<{tag}>{''.join(f'<li>{_inline(item)}</li>' for item in items)}</{tag}>"
@@ -86,6 +88,11 @@ def _block(block: doc.Block, level: int, anchors: Mapping[str, str]) -> Iterator
             yield "</div>"
         case doc.Diagram():
             yield f'<div class="map">{_diagram(block, anchors)}</div>'
+
+
+def _equation_line(line: doc.EquationLine) -> str:
+    left, right = (_mathml(part, displayed=True) if part else "" for part in latex_line(line))
+    return f"<div>{left}</div><div>{right}<small>{_inline(line.reason)}</small></div>"
 
 
 def _cell(content: doc.Inline, anchors: Mapping[str, str]) -> str:

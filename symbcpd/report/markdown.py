@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import sympy as sp
 
 from symbcpd.report import document as doc
-from symbcpd.report.mathematics import latex, latex_text
+from symbcpd.report.mathematics import latex, latex_line, latex_text
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|$#~&]|^[-+]|(?<=^\d)[.)](?= )|:(?=//)")
 _OPERATORS = {"=": "=", "≈": r"\approx", "≤": r"\le", "≥": r"\ge", "·": r"\cdot", "∝": r"\propto"}
@@ -33,6 +33,11 @@ def _block(block: doc.Block, level: int) -> Iterator[str]:
             yield _inline(content)
         case doc.DisplayedFormula(content):
             yield f"$$\n{' '.join(map(_in_mathematics, doc.pieces(content)))}\n$$"
+        case doc.Equations([doc.EquationLine(None, "", formula, ())]):
+            yield f"$$\n{latex(formula)}\n$$"
+        case doc.Equations(chain):
+            body = " \\\\\n".join(map(_equation_line, chain))
+            yield f"$$\n\\begin{{aligned}}\n{body}\n\\end{{aligned}}\n$$"
         case doc.Items(items, numbered):
             marks = (f"{at + 1}." if numbered else "-" for at in range(len(items)))
             yield "\n".join(f"{mark} {_inline(item)}" for mark, item in zip(marks, items, strict=True))
@@ -40,6 +45,11 @@ def _block(block: doc.Block, level: int) -> Iterator[str]:
             lines = [[_inline(cell, in_table=True) for cell in row] for row in (header, *rows)]
             lines.insert(1, ["---"] * len(header))
             yield "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _equation_line(line: doc.EquationLine) -> str:
+    reason = "".join(latex(x) if isinstance(x, sp.Basic) else latex_text(x) for x in line.reason)
+    return " &".join(latex_line(line)).strip() + f" && {reason}" * bool(reason)
 
 
 def _inline(content: doc.Inline, in_table: bool = False) -> str:

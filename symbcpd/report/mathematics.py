@@ -7,9 +7,11 @@ from typing import Any
 import sympy as sp
 from sympy.printing.latex import LatexPrinter, greek_letters_set
 
-from symbcpd.report.document import printable
+from symbcpd.report.document import EquationLine, printable
 from symbcpd.symbolic.writing import TolerantOrder, Writer
 
+LATEX_MARKS = {"==": "=", "!=": r"\ne", "<": "<", "<=": r"\le", ">": ">", ">=": r"\ge", "+": "+", "-": "-"}
+LATEX_MARKS |= {"*": r"\times", "/": r"\div"}
 _LAGGED = re.compile(r"(.+?)\[(t(?:[-+]\d+)?)\]((?:\[\d+\])?)")
 _NUMBERED = re.compile(r"([A-Za-z]+?)_?(\d+)")
 _TWO_PI = sp.Dummy("(2*pi)", positive=True)
@@ -127,6 +129,12 @@ def latex(expr: sp.Basic) -> str:
     \frac{1}{\sqrt{2 \pi}} \frac{1}{1 + \pi}
     """
     return _Latex({"mul_symbol": r"\,"}).doprint(expr)
+
+
+def latex_line(line: EquationLine) -> tuple[str, str]:
+    """A line of a chain in LaTeX: what stands before the place of alignment, and what after."""
+    mark = r"\qquad {}" * (line.mark in ("+", "-", "*", "/")) + LATEX_MARKS.get(line.mark, "")
+    return "" if line.left is None else latex(line.left), f"{mark} {latex(line.right)}".strip()
 
 
 def latex_terms(expr: sp.Basic) -> list[str]:

@@ -1,14 +1,21 @@
 """Proofs as blocks of a document."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import sympy as sp
 
+from symbcpd.proof.checker.arithmetic import parts_of
 from symbcpd.proof.checker.proofs import PROVED, REFUTED
-from symbcpd.proof.expressions import RANGED, read, shown
+from symbcpd.proof.checker.terms import Term, symbol
 from symbcpd.proof.networks import NodeProof
-from symbcpd.proof.records import ProofRecord, ProofStep
+from symbcpd.proof.records import ProofRecord
+from symbcpd.proof.sides import failing_sides
 from symbcpd.report import document as doc
+from symbcpd.report.arguments import Argument, Node, nested
+from symbcpd.symbolic import trees
+from symbcpd.symbolic.parser import SyntaxTree, parse_tree
+from symbcpd.symbolic.tidying import tidied
+from symbcpd.symbolic.writing import write
 
 TITLES = {
     "witness": "A point that meets the assumptions",
@@ -17,24 +24,25 @@ TITLES = {
     "each": "Each part in turn",
     "cases": "By cases",
     "monotone": "By monotonicity, it is enough that",
+    "lemma": "A lemma",
     "contrary": "The opposite holds",
     "undefined": "This has no real value",
     "diverges": "This diverges",
     "linear": "Linearity",
-    "inner": "The inner range first, by the steps below",
+    "inner": "The inner range first",
     "split": "Split the range",
     "reverse": "Exchange the ends",
     "mirror": "The integrand is even",
     "parity": "Every other term of a series",
     "swap": "Change the order (Tonelli)",
     "substitute": "Substitute",
-    "antiderivative": "With the antiderivative",
+    "antiderivative": "Antiderivative",
     "differentiate": "Differentiate under the integral",
     "listing": "Write out the terms",
     "reindex": "Shift the index",
-    "telescope": "Telescope with",
-    "recurrence": "By induction, with the recurrence checked below",
-    "enclose": "Enclose by quadrature, tails included",
+    "telescope": "Telescoping",
+    "recurrence": "Induction",
+    "enclose": "Enclosed by quadrature",
     "gaussian_integral": "The Gaussian integral (axiom)",
     "gamma_integral": "The Gamma integral (axiom)",
     "beta_integral": "The Beta integral (axiom)",
@@ -46,76 +54,110 @@ TITLES = {
 }
 
 
-def statement_blocks(proof: ProofRecord) -> list[doc.Block]:
+def _title(rule: str) -> str:
+    return TITLES.get(rule, rule.replace("_", " ").capitalize()).removesuffix(" (axiom)")
+
+
+def _argument(proof: ProofRecord, reading: str = "", lemmas: Mapping[str, str] | None = None) -> Argument:
+    """The writer of a proof, which knows how the author spelled each side."""
+    spellings = [trees.conjuncts(parse_tree(text)) for text in dict.fromkeys((reading, proof.claim)) if text]
+    goals = [step.goal for step in proof.steps if step.depth == 0][-1:] if proof.verdict == PROVED else []
+    links = parts_of(goals[0], "And") if goals else []
+    own: dict[Term, list[SyntaxTree]] = {}
+    if all(len(each) == len(links) for each in spellings):
+        for link, *typed in zip(links, *spellings, strict=True):
+            for at, side in enumerate(link.args if link.is_relation else ()):
+                own[side] = list(dict.fromkeys(each.parts[at] for each in typed))
+    claim, *assumptions = map(parse_tree, (reading or proof.claim, *proof.assumptions))
+    return Argument(claim, assumptions, own, _title, lemmas or {})
+
+
+def statement_blocks(proof: ProofRecord, reading: str = "") -> list[doc.Block]:
     """The claim and its assumptions."""
-    assumed = doc.separated(part for text in proof.assumptions for part in _conjuncts(read(text)))
-    claimed = map(doc.DisplayedFormula, _conjuncts(read(proof.claim)))
+    argument = _argument(proof, reading)
+    assumed = doc.separated(argument.written(parse_tree(text)) for text in proof.assumptions)
+    claimed = [*[doc.Paragraph("The claim is read as")] * bool(reading), *argument.statement(argument.claim)]
     return [*claimed, *([doc.Paragraph(("Assuming ", *assumed, "."))] if assumed else [])]
 
 
-def _conjuncts(condition: sp.Basic) -> list[sp.Basic]:
-    return [shown(part) for part in (condition.args if isinstance(condition, sp.And) else [condition])]
+def blocks(
+    proof: ProofRecord, *, steps: bool = True, reading: str = "", lemmas: Mapping[str, str] | None = None
+) -> list[doc.Block]:
+    """The claim, the verdict with its grounds, and the argument. `lemmas` has names for earlier claims."""
+    argument, last = _argument(proof, reading, lemmas), nested(proof.steps)[-1:] if steps else []
+    details = argument.blocks(last[0]) if last and proof.verdict == PROVED else _disproof(argument, last)
+    title = "Proof" if proof.verdict == PROVED else "Disproof"
+    folded = [doc.Section(title, details, folded=True)] if details else []
+    return [*statement_blocks(proof, reading), *_verdict(proof, argument), *folded]
 
 
-def blocks(proof: ProofRecord, *, steps: bool = True, reading: str = "") -> list[doc.Block]:
-    """The claim, the verdict with its grounds, and the steps."""
-    details = [doc.Section("Steps", list(_steps(proof.steps)), folded=True)] if steps and proof.steps else []
-    read_as = [doc.Paragraph(("Read as ", doc.Code(reading)))] if reading else []
-    return [*read_as, *statement_blocks(proof), *_verdict(proof), *details]
+def _disproof(argument: Argument, nodes: Sequence[Node]) -> list[doc.Block]:
+    """How the sides were evaluated at the counterexample, if that took any steps."""
+    while nodes and nodes[-1].step.rule != "evaluate":
+        nodes = nodes[-1].children
+    if not nodes:
+        return []
+    step, children = nodes[-1]
+    if step.goal.is_relation:
+        return argument.blocks(nodes[-1])
+    return argument.worked_out([child for child in children if not child.step.goal.is_condition])
 
 
-def _point(names_and_values: Iterable[tuple[sp.Basic, sp.Basic]]) -> list[doc.Piece]:
-    return [piece for name, value in names_and_values for piece in (", ", name, " = ", value)][1:]
+def _value(value: sp.Basic) -> SyntaxTree:
+    return trees.listing(*map(_value, value)) if isinstance(value, sp.NDimArray) else parse_tree(write(value))
 
 
-def _verdict(proof: ProofRecord) -> Iterator[doc.Block]:
-    heading = doc.Strong(f"{proof.verdict.capitalize()}.")
-    if proof.verdict == PROVED:
-        yield doc.Paragraph(heading)
-    elif proof.verdict == REFUTED:
-        point = _point((sp.Symbol(name), value) for name, value in (proof.counterexample or {}).items())
-        subject = (" At ", *point, ", it ") if point else (" It ",)
-        yield doc.Paragraph((heading, *subject, *_failure(proof.steps[-1]), "."))
+def _verdict(proof: ProofRecord, argument: Argument) -> Iterator[doc.Block]:
+    heading, remark = doc.Strong(f"{proof.verdict.capitalize()}."), [f" {proof.reason}"] * bool(proof.reason)
+    if proof.verdict == REFUTED:
+        point: list[doc.Piece] = []
+        for name, value in (proof.counterexample or {}).items():
+            point += [argument.written(symbol(name)), " = ", argument.written(_value(value)), ", "]
+        subject = (" At ", *point, "it ") if point else (" It ",)
+        yield doc.Paragraph((heading, *subject, *_failure(proof, argument), ".", *remark))
     else:
-        yield doc.Paragraph((heading, f" {proof.reason}"))
-    if (correction := proof.correction) is not None:
-        more = [shown(read(text)) for text in correction.assumptions if text not in proof.assumptions]
-        condition = (" if ", *doc.separated(more)) if more else ()
-        if proof.missing:
-            yield doc.Paragraph(("It is true", *condition, "."))
-        else:
-            yield doc.Paragraph(("The right formula, which is proved", *condition, ":"))
-            yield doc.DisplayedFormula(shown(read(correction.claim)))
+        yield doc.Paragraph((heading, *remark))
+    if (correction := proof.correction) is None:
+        return
+    more = [parse_tree(text) for text in correction.assumptions if text not in proof.assumptions]
+    condition = (" if ", *doc.separated(map(argument.written, more))) if more else ()
+    if proof.missing:
+        yield doc.Paragraph(("It is true", *condition, "."))
+        return
+    yield doc.Paragraph(("The right formula, which is proved", *condition, ":"))
+    right, typed = parse_tree(correction.claim), argument.claim
+    if right.kind == "comparison":
+        left, *others = right.parts
+        if left in (sides := parse_tree(proof.claim).parts) and typed.kind == "comparison":
+            left = typed.parts[sides.index(left)]
+        right = right._replace(parts=(left, *map(tidied, others)))
+    yield from argument.statement(right)
 
 
-def _failure(last: ProofStep) -> tuple[doc.Piece, ...]:
+def _failure(proof: ProofRecord, argument: Argument) -> tuple[doc.Piece, ...]:
+    last = proof.steps[-1]
     if fault := {"undefined": "has no real value", "diverges": "diverges"}.get(last.rule):
-        return "contains ", last.after, f", which {fault}"
-    return ("is false: ", last.before) if last.rule == "algebra" else ("is false",)
+        return "contains ", argument.written(last.outcome), f", which {fault}"
+    if (sides := failing_sides(proof)) is None:
+        return ("is false",)
+    place = "" if sides.link is None else f" in comparison {sides.link + 1}"
+    return (f"is false{place}: the left side is {sides.left} and the right side {sides.right}",)
 
 
-def _steps(steps: Sequence[ProofStep]) -> Iterator[doc.Block]:
-    numbers: list[int] = []
-    for step in steps:
-        numbers = [*numbers[: step.depth], numbers[step.depth] + 1 if step.depth < len(numbers) else 1]
-        since = (", since ", *doc.separated(step.conditions)) if step.conditions else ()
-        label = doc.Strong(".".join(map(str, numbers)))
-        yield doc.Paragraph((label, " ", TITLES[step.rule], *_details(step), *since, ":"))
-        if isinstance(step.before, RANGED):
-            yield doc.DisplayedFormula((step.before, " = ", step.after))
-        elif step.after is not sp.true or step.rule == "algebra":
-            yield doc.DisplayedFormula(step.before if step.rule == "algebra" else step.after)
-
-
-def _details(step: ProofStep) -> tuple[doc.Piece, ...]:
-    given = [shown(read(text)) for text in step.given]
-    if step.rule == "witness" and given:
-        return ", ", *_point(zip(given[::2], given[1::2], strict=True))
-    if step.rule == "substitute":
-        return " ", *_point([(step.before.args[1][0], given[1])])
-    if step.rule in ("antiderivative", "telescope"):
-        return " ", given[0], ", by parts" * (len(given) > 1)
-    return ()
+def file_blocks(proofs: Mapping[str, tuple[ProofRecord, str, str]], *, steps: bool) -> list[doc.Block]:
+    """A table of the verdicts, and a section for each claim, given with its reading and expected verdict."""
+    rows, sections = [], []
+    lemmas = {proof.claim: name for name, (proof, *_) in reversed(list(proofs.items()))}
+    for name, (proof, reading, expected) in proofs.items():
+        is_met = proof.verdict == expected
+        remark = "" if expected == PROVED else ", as expected" if is_met else f", not {expected}"
+        rows.append([doc.Code(name), (str if is_met else doc.Strong)(proof.verdict + remark)])
+        if steps or reading or not is_met:
+            content = blocks(proof, steps=steps, reading=reading, lemmas=lemmas)
+            sections.append(doc.Section(name, content, name=name))
+    met = sum(proof.verdict == expected for proof, _, expected in proofs.values())
+    summary = doc.Paragraph(f"{met} of {len(proofs)} claims came out as expected.")
+    return [doc.DocumentTable(["Claim", "Verdict"], rows), summary, *sections]
 
 
 def node_blocks(proved: NodeProof, *, steps: bool = False) -> list[doc.Block]:

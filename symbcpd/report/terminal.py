@@ -1,6 +1,6 @@
 """A document for the terminal. Piped, it is plain text whose lines are never broken."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import IO
 
 import sympy as sp
@@ -11,6 +11,7 @@ from symbcpd.report import document as doc
 from symbcpd.report.mathematics import plain
 
 _INDENT = "  "
+_PAGE = 110
 _RULES = "=-"
 
 
@@ -53,6 +54,8 @@ def _block(block: doc.Block, level: int, room: int | None) -> Iterator[Text]:
             yield _inline(content)
         case doc.DisplayedFormula(content):
             yield Text(_INDENT) + _inline(content)
+        case doc.Equations(lines):
+            yield from _equations(lines, room)
         case doc.Items(items, numbered):
             for at, item in enumerate(items, 1):
                 yield Text(_INDENT + (f"{at}. " if numbered else "- ")) + _inline(item)
@@ -61,6 +64,20 @@ def _block(block: doc.Block, level: int, room: int | None) -> Iterator[Text]:
         case _:
             return
     yield Text()
+
+
+def _equations(lines: Sequence[doc.EquationLine], room: int | None) -> Iterator[Text]:
+    """A reason stands beside its line where there is room, and else under it."""
+    margin = 0
+    for left, mark, right, reason in lines:
+        margin = margin if left is None else len(plain(left)) + 1
+        sign = {"": "", "==": "= "}.get(mark, f"{_INDENT * 2 * (mark in '+-*/')}{mark} ")
+        row = Text(_INDENT) + _inline(" " * margin if left is None else (left, " ")) + sign + _inline(right)
+        note = Text.assemble("[", _inline(reason).plain, "]", style="dim")
+        if reason and row.cell_len + note.cell_len + 3 > (room or _PAGE):
+            yield from (row, Text(_INDENT * 4 + " " * margin) + note)
+        else:
+            yield row + "   " + note if reason else row
 
 
 def _table(table: doc.DocumentTable, room: int | None) -> Iterator[Text]:

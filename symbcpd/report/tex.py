@@ -10,7 +10,7 @@ from sympy.printing.latex import greek_letters_set
 
 from symbcpd.report import document as doc
 from symbcpd.report.diagrams import label_place
-from symbcpd.report.mathematics import latex
+from symbcpd.report.mathematics import latex, latex_line
 from symbcpd.report.terminal import text as as_plain
 
 _PREAMBLE = r"""\documentclass[10pt]{article}
@@ -19,7 +19,7 @@ _PREAMBLE = r"""\documentclass[10pt]{article}
 \usepackage[a4paper,margin=2cm]{geometry}
 \pgfplotsset{compat=1.16}
 \setlength{\parindent}{0pt}\setlength{\parskip}{5pt}\setcounter{secnumdepth}{0}\raggedright
-\providecommand{\lt}{<}\providecommand{\gt}{>}
+\providecommand{\lt}{<}\providecommand{\gt}{>}\allowdisplaybreaks
 \newsavebox{\fitted}
 \newcommand{\fit}[1]{\sbox{\fitted}{#1}%
   \ifdim\wd\fitted>\linewidth\resizebox{\linewidth}{!}{\usebox{\fitted}}\else\usebox{\fitted}\fi}
@@ -88,6 +88,8 @@ def _block(block: doc.Block, level: int) -> Iterator[str]:
             yield _inline(content)
         case doc.DisplayedFormula(content):
             yield rf"{{\leftskip=2em\lineskip=5pt {''.join(map(_displayed, doc.pieces(content)))}\par}}"
+        case doc.Equations(rows):
+            yield "\\begin{align*}\n" + " \\\\\n".join(map(_equation_line, rows)) + "\n\\end{align*}"
         case doc.Items(items, numbered) if items:
             kind = "enumerate" if numbered else "itemize"
             lines = (rf"\item {_inline(item)}" for item in items)
@@ -99,6 +101,11 @@ def _block(block: doc.Block, level: int) -> Iterator[str]:
             yield between.join(_chart(chart, share) for chart in charts)
         case doc.Diagram():
             yield _diagram(block)
+
+
+def _equation_line(line: doc.EquationLine) -> str:
+    reason = rf" \tag*{{\footnotesize {_inline(line.reason)}}}" if line.reason else ""
+    return "  " + " &".join(latex_line(line)).strip() + reason
 
 
 def _displayed(piece: doc.Piece) -> str:

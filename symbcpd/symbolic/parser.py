@@ -66,10 +66,10 @@ def excerpt(text: str, limit: int = 80) -> str:
     return repr(line if len(line) <= limit else line[:limit] + "…")
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
+def suggestion(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """' Did you mean …?' for the known name nearest to `name`, or nothing."""
     folded = {other.casefold(): other for other in known}
-    near = difflib.get_close_matches(name.casefold()[:100], folded, n=1)
+    near = difflib.get_close_matches(name.casefold()[:100], folded, n=1, cutoff=cutoff)
     return f" Did you mean {folded[near[0]]!r}?" if near else ""
 
 

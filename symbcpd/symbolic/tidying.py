@@ -71,6 +71,14 @@ def _product(tree: SyntaxTree) -> SyntaxTree:
         if part.kind == "negative":
             ratio = -ratio
             gather(part.parts[0], is_below)
+        elif part.kind == "sum" and sign_and_size(part.parts[0])[0]:  # then all its terms are negative
+            ratio = -ratio
+            gather(
+                SyntaxTree(
+                    "sum", "", (sign_and_size(part.parts[0])[1], *part.parts[1:]), ("+",) * len(part.marks)
+                ),
+                is_below,
+            )
         elif whole := _whole(part):
             ratio = ratio / whole if is_below else ratio * whole
         elif (

@@ -88,7 +88,7 @@ def text_of(tree: SyntaxTree, level: int = 0) -> str:
     """
     kind, text, parts, marks = tree
     own = _LEVELS.get(kind, _TIGHTEST)
-    if marks:
+    if marks or kind == "product":  # a product of one factor only brackets it
         text = text_of(parts[0], own + (kind not in ("sum", "product")))
         for mark, part in zip(marks, parts[1:], strict=True):
             text += (mark if mark in ("*", "/") else f" {mark} ") + text_of(part, own + 1)
@@ -153,6 +153,13 @@ def _binding(tree: SyntaxTree) -> tuple[SyntaxTree, SyntaxTree] | None:
     if function in RANGED and len(parts) > 1 and parts[-1].kind == "list":
         return parts[-1].parts[0], tree._replace(parts=parts[:-1]) if len(parts) > 2 else parts[0]
     return (parts[1], parts[0]) if function in _BODY_FIRST and len(parts) > 2 else None
+
+
+def bound_by(tree: SyntaxTree) -> list[str]:
+    """The variables that the tree itself binds, if it is an integral, a sum or the like."""
+    if not (binding := _binding(tree)):
+        return []
+    return [span.parts[0].text for span in tree.parts[1:]] if tree.text in RANGED else [binding[0].text]
 
 
 def free_names(tree: SyntaxTree) -> set[str]:

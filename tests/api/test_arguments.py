@@ -43,6 +43,8 @@ CALLS = {
     "sc.entropy": {"p": "Normal(0, 1)"},
     "sc.as_text": {"p": "Normal(0, 1)"},
     "sc.prove": {"claim": "1 == 1"},
+    "sc.prove_file": {"path": "none.toml"},
+    "sc.evaluate": {"expr": "1"},
     "sc.normalise": {"expr": "1", "x": "x", "lo": 0, "hi": 1},
     "sc.verify": {"path": "none.json"},
     "sc.load_proof": {"path": "none.json"},

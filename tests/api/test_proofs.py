@@ -148,7 +148,7 @@ def test_normalise(arguments, options, coefficient):
         ("exp(-a*x^2)", "if a > 0"),
         ("1/(1 + Abs(x))", "diverges"),
         ("x*exp(-x^2)", "zero"),
-        ("exp(-x^4 - x)", "no closed"),
+        ("exp(-x^6 - a*x)", "no closed"),
     ],
 )
 def test_normalise_says_why_there_is_no_coefficient(formula, message):
@@ -205,8 +205,7 @@ def test_the_commands_exit_with_the_verdict(capsys):
 def test_a_notebook_shows_the_claim_as_written():
     page = sc.prove("Integral(exp(-x), (x, 0, oo))*a/a == 1", ["a > 0"])._repr_markdown_()
     claim = page.split("$$")[1]
-    assert r"\int_{0}^{\infty}" in claim
-    assert claim.count("{a}") == 2
+    assert claim.strip() == r"\frac{1}{a} \int_{0}^{\infty} e^{-x} \, \mathrm{d}x \cdot a = 1"
     assert "**Proved.**" in page
 
 

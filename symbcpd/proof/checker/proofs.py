@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from symbcpd.errors import Error
-from symbcpd.proof.checker import axioms, calculus, logic  # noqa: F401  (they register their rules)
+from symbcpd.proof.checker import axioms, calculus, lemmas, logic  # noqa: F401  (they register their rules)
 from symbcpd.proof.checker.facts import Facts
 from symbcpd.proof.checker.statements import read_statement
 from symbcpd.proof.checker.steps import CheckedStep, Checker, WrittenStep

@@ -351,7 +351,7 @@ class Formula:
     def _bracket(self, token: Token) -> SyntaxTree:
         if token.text == "." and token.closing == "|":
             return operators.evaluated(self, self.read(token.parts), self.scripts())
-        if len(token.parts) == 1 and token.parts[0].kind == "table":
+        if len(token.parts) == 1 and token.parts[0].kind == "table" and "cases" not in token.parts[0].text:
             style = {"|": "vmatrix", r"\{": "cases"}.get(token.text, "pmatrix")
             return self._table(token.parts[0]._replace(text=style))
         if token.closing != (notation.BRACKETS | {bar: bar for bar in _BARS}).get(token.text):

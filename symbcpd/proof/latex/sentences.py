@@ -45,14 +45,14 @@ class Reading(NamedTuple):
     """Names in a bare N, which are read from 0 on, though some authors start at 1."""
 
 
-def read(claim: str, assumptions: Sequence[str], *, is_formula: bool = False) -> Reading:
+def read(claim: str, assumptions: Sequence[str], *, is_formula: bool = False, macros: str = "") -> Reading:
     r"""A claim (or a formula) and its assumptions, any of which may be LaTeX.
 
     >>> claim, assumptions, _ = read(r"$\int_0^\infty e^{-ax}\,dx = \frac1a, \quad a > 0.$", [])
     >>> trees.text_of(claim), list(map(trees.text_of, assumptions))
     ('Integral(exp(-a*x), (x, 0, oo)) == 1/a', ['a > 0'])
     """
-    return _Text(claim, assumptions).reading(is_formula)
+    return _Text(claim, assumptions, macros).reading(is_formula)
 
 
 def _is_prose(token: Token) -> bool:
@@ -143,7 +143,7 @@ def _continues_list(run: Tokens, rest: Tokens) -> bool:
 class _Text:
     """A claim and its assumptions, read in one scope: first the conditions, since they declare the arrays."""
 
-    def __init__(self, claim: str, assumptions: Sequence[str]) -> None:
+    def __init__(self, claim: str, assumptions: Sequence[str], macros: str) -> None:
         self.claim, self.scope = claim, Scope()
         self.formula = Formula((), self.scope)
         self.naturals: list[str] = []
@@ -159,7 +159,7 @@ class _Text:
         for text in (claim, *assumptions):
             if text not in formulas:
                 with located(f"LaTeX {excerpt(text)}"):
-                    self.tokens[text] = tokens_of(text, self.scope.spelled)
+                    self.tokens[text] = tokens_of(f"{macros}\n{text}", self.scope.spelled)
         for run in (run for tokens in self.tokens.values() for run in walk(tokens)):
             self._survey(run)
 

@@ -20,12 +20,13 @@ from symbcpd.proof.checker.terms import (
     as_term,
     relation,
 )
-from symbcpd.proof.search import claims, integrals, sums
+from symbcpd.proof.search import claims, hints, integrals, sums
 from symbcpd.proof.search.points import failing_point
 from symbcpd.proof.search.univariate import DeadEnd, Goal, Move, cuts, difference_of, moduli, noting
 
 _MOST_OPEN = {"substitute": 5, "swap": 1, "differentiate": 1, "reindex": 3, "linear": 5, "antiderivative": 4}
 _MOST_OPEN |= {"telescope": 2, "mirror": 1, "recurrence": 1, "split": 12, "cases": 5, "monotone": 3}
+_MOST_OPEN |= {"lemma": 3}
 _AS_WRITTEN = {"evaluate", "algebra", "contrary", "cases", "each", "split", "inner", "reverse"}
 _FEW_TERMS = 30
 _PATIENCE = 4
@@ -56,16 +57,19 @@ class Searcher(Checker):
 
     def settle(self, goal: Term, facts: Facts, kind: str) -> Any:
         failures: list[Unproved] = []
+        if self.steps and (proved := hints.proof_of(goal, self.steps[-1])):
+            return self.steps.extend(proved)
         if self._is_spent():
             raise Unproved("too many moves failed")
         if not any(other.head in BINDERS for _, other in self.trail):
             self._failed_moves = 0
         for name, given in noting(failures, self._moves(goal, facts, kind, failures)):
             taken = [goal == other for rule, other in self.trail if rule == name]
-            if len(taken) >= _MOST_OPEN.get(name, 100) or (any(taken) and name != "cases"):
+            if len(taken) >= _MOST_OPEN.get(name, 100) or (any(taken) and name not in ("cases", "lemma")):
                 continue
-            mark, given = len(self.steps), tuple(map(tidy, given))
+            mark, given = len(self.steps), tuple(x if isinstance(x, str) else tidy(x) for x in given)
             self.steps.append((name, given))
+            given = tuple(self.read(x) if isinstance(x, str) else x for x in given)
             self.trail.append((name, goal))
             try:
                 value = self.apply(name, given, goal, facts, kind).value
@@ -95,6 +99,7 @@ class Searcher(Checker):
             if not self.closed:
                 yield from claims.refutations(goal)
         else:
+            yield from hints.moves(goal, facts, self.trail)
             for move in noting(failures, self._exact_moves(goal, facts, failures)):
                 yield move
                 if self._is_spent():
@@ -129,6 +134,7 @@ class Searcher(Checker):
             self.closed.append((closed, facts))
         if self.branching and facts.names:
             if (point := failing_point(closed, facts, _TRIES, descending=not is_lemma)) is None:
+                yield from hints.moves(closed, facts, self.trail)
                 yield from claims.splits(closed, facts)
             elif not is_lemma:
                 raise Falsified(point)
