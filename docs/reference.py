@@ -16,7 +16,8 @@ SECTIONS = {
     "Inference": "Kernel Stream Posterior Marginal Moments GaussianMixture Path Paths Gradient",
     "Static queries": "Beliefs Explained",
     "Learning": "Fit learn Learned",
-    "Proofs": "prove Proof ModelProof normalise Normaliser verify load_proof",
+    "Proofs": "prove Proof ModelProof prove_file Proofs evaluate Evaluation "
+    "normalise Normaliser verify load_proof",
     "Divergences": "kl renyi jensen_shannon hellinger total_variation cross_entropy entropy Divergence",
     "Other libraries' distributions": "as_text",
     "Unified densities": "unify UnifiedDensity UnifiedNetwork PosteriorError PosteriorBound",

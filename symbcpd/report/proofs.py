@@ -81,12 +81,17 @@ def statement_blocks(proof: ProofRecord, reading: str = "") -> list[doc.Block]:
 
 
 def blocks(
-    proof: ProofRecord, *, steps: bool = True, reading: str = "", lemmas: Mapping[str, str] | None = None
+    proof: ProofRecord,
+    *,
+    steps: bool = True,
+    reading: str = "",
+    lemmas: Mapping[str, str] | None = None,
+    title: str = "",
 ) -> list[doc.Block]:
     """The claim, the verdict with its grounds, and the argument. `lemmas` has names for earlier claims."""
     argument, last = _argument(proof, reading, lemmas), nested(proof.steps)[-1:] if steps else []
     details = argument.blocks(last[0]) if last and proof.verdict == PROVED else _disproof(argument, last)
-    title = "Proof" if proof.verdict == PROVED else "Disproof"
+    title = title or ("Proof" if proof.verdict == PROVED else "Disproof")
     folded = [doc.Section(title, details, folded=True)] if details else []
     return [*statement_blocks(proof, reading), *_verdict(proof, argument), *folded]
 
@@ -173,7 +178,7 @@ def node_blocks(proved: NodeProof, *, steps: bool = False) -> list[doc.Block]:
     for finding in proved.findings:
         if finding.proof is not None and (steps or finding.verdict != PROVED):
             title = finding.subject[0].upper() + finding.subject[1:]
-            details = blocks(finding.proof, steps=steps)
+            details = blocks(finding.proof, steps=steps, title="Steps")
             if finding.coefficient is not None:
                 details.append(doc.Paragraph(("Multiply the formula by ", finding.coefficient, ".")))
             found.append(doc.Section(title, details, folded=finding.verdict == PROVED))
