@@ -12,10 +12,11 @@ import numpy as np
 
 from symbcpd.api.arguments import Compiling, optional, whole
 from symbcpd.api.display import Displayed, drawn, frame
-from symbcpd.api.results import EstimatedLoglik, Loglik
+from symbcpd.api.results import EstimatedLoglik, Loglik, TotalLoglik
 from symbcpd.caching import cached_property
 from symbcpd.errors import Error, ModelWarning, located
 from symbcpd.formats.data import read
+from symbcpd.inference.core.missing import is_missing, steps_of
 from symbcpd.inference.core.runtime import Settings
 from symbcpd.kernels.runners import fastest_backend
 from symbcpd.learning import fitting
@@ -45,7 +46,8 @@ class Fit(Displayed):
         if model.network.has_densities:
             _ = self.model  # A `Density` must be one at the fitted values too.
         loglik, stderr = estimate.loglik, estimate.stderr
-        self.loglik = Loglik(loglik) if stderr is None else EstimatedLoglik(loglik, stderr)
+        kind = Loglik if len(estimate.problem.data.lengths) == 1 else TotalLoglik
+        self.loglik = kind(loglik) if stderr is None else EstimatedLoglik(loglik, stderr)
         """The fitted model's log-likelihood, with its own `guarantee` and `stderr`."""
         self.history = estimate.run.history
         """The log-likelihood at the winning start and after each iteration; with a prior, plus its log."""
@@ -60,6 +62,27 @@ class Fit(Displayed):
     def model(self) -> "Model":
         """The model with the fitted values."""
         return type(self._origin)(_written(self._origin.to_dict(), self._estimate))
+
+    @property
+    def dimension(self) -> int:
+        """How many numbers were free: one less in each row of probabilities, and half of a covariance."""
+        return int(self._estimate.problem.space.independent(self._estimate.run.point).sum())
+
+    @property
+    def aic(self) -> float:
+        """Akaike's information criterion, 2 `dimension` - 2 `loglik`. Lower is better."""
+        return 2 * self.dimension - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion, `dimension` log n - 2 `loglik`, for the n rows that observe some node."""
+        data, nodes = self._estimate.problem.data, self._origin.network.nodes
+        seen = np.zeros(data.rows, bool)
+        for name, column in data.columns.items():
+            if not nodes[name].input:
+                is_given = steps_of(data.lengths) < nodes[name].reach * (nodes[name].initial == "given")
+                seen |= ~is_missing(column).reshape(data.rows, -1).all(axis=1) & ~is_given
+        return self.dimension * math.log(max(seen.sum(), 1)) - 2 * self.loglik
 
     @property
     def updates(self) -> dict[Any, Any]:
@@ -92,7 +115,17 @@ class Fit(Displayed):
         return self._by_name(np.full(len(self._estimate.run.point), np.nan) if errors is None else errors())
 
     def fields(self) -> dict[str, Any]:
-        names = ("loglik", "converged", "guarantee", "values", "stderr", "notes", "starts", "history")
+        names: tuple[str, ...] = (
+            "loglik",
+            "converged",
+            "guarantee",
+            "values",
+            "stderr",
+            "notes",
+            "starts",
+            "history",
+        )
+        names += ("dimension", "aic", "bic")
         accuracy = {"loglik_guarantee": self.loglik.guarantee, "loglik_stderr": self.loglik.stderr}
         return {name: getattr(self, name) for name in names} | accuracy
 
@@ -122,7 +155,7 @@ class Fit(Displayed):
             how = f"by the {method.upper()}" if method else f"with standard error {self.loglik.stderr:.2g}"
             loglik += f" (estimated, {how})"
         summary = f"Log-likelihood {loglik}. {outcome} after {len(self.history) - 1} iterations, "
-        summary += f"from the best of {self.starts} starts."
+        summary += f"from the best of {self.starts} starts. AIC {self.aic:.7g}, BIC {self.bic:.7g}."
         if self.loglik.guarantee != "exact" and not method:
             summary += " The values' standard errors are estimated too, to within about a quarter."
         rows = [

@@ -89,7 +89,8 @@ class Kernel:
     def loglik(self, data: Any, lengths: Any = None, **options: Unpack[Inferring]) -> Any:
         """The log-likelihood log p(y_1..T), summed over sequences; -inf if the data is impossible.
 
-        The result is a float with a `guarantee` and a `stderr`, or with `exact=True` a SymPy expression.
+        The result is a float with a `guarantee`, a `stderr` and each sequence's `logliks`; or with
+        `exact=True` a SymPy expression.
 
         >>> import symbcpd as sc
         >>> sc.load("umbrella").compile().loglik({"Umbrella": ["yes", "yes"]}, exact=True)
@@ -104,7 +105,8 @@ class Kernel:
                 "in it has a likelihood. Name a column after each node that it observes."
             )
         chosen, is_static = self._options(options), not self.network.dynamic
-        return loglik_of(self._engines.ask(lambda engine: engine.loglik(rows), rows, chosen, is_static)[1])
+        _, answer = self._engines.ask(lambda engine: engine.loglik(rows), rows, chosen, is_static)
+        return loglik_of(answer, len(rows.lengths))
 
     def filter(
         self, data: Any, lengths: Any = None, *, nodes: Names = None, **options: Unpack[Inferring]

@@ -101,6 +101,11 @@ class Beliefs(_Cases, Posterior):
         """log p(evidence); for many cases, an array with one for each."""
         return self._logs
 
+    @property
+    def logliks(self) -> np.ndarray:
+        """The same, as an array even for one case."""
+        return np.atleast_1d(self._logs)
+
     def _wrap(self, name: Target, found: Any) -> Any:
         if isinstance(name, str):
             return super()._wrap(name, found)

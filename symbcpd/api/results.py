@@ -39,12 +39,25 @@ class Loglik(float):
     guarantee = "exact"
     stderr = 0.0
 
+    @property
+    def logliks(self) -> np.ndarray | None:
+        """That of each sequence, in the order in which the sequences first appear."""
+        return np.array([self])
+
+
+class TotalLoglik(Loglik):
+    """The sum over several sequences. Only `loglik`, `filter` and `smooth` keep its `logliks`."""
+
+    logliks: np.ndarray | None = None
+
 
 class EstimatedLoglik(float):
     """A log-likelihood from an approximate method. Its `stderr` is not finite if the error is not known."""
 
     guarantee = "estimated"
     stderr: float
+    logliks: np.ndarray | None = None
+    """That of each sequence."""
 
     def __new__(cls, value: float, stderr: float = float("nan")) -> "EstimatedLoglik":
         estimate = super().__new__(cls, value)
@@ -203,7 +216,12 @@ class _WithLoglik(Result[Value]):
     @property
     def loglik(self) -> Any:
         """The log-likelihood of the data, summed over sequences, with its `guarantee` and `stderr`."""
-        return loglik_of(self._answer)
+        return loglik_of(self._answer, len(self.lengths))
+
+    @property
+    def logliks(self) -> np.ndarray | None:
+        """From `filter` and `smooth`, each sequence's log-likelihood, in the order of their first rows."""
+        return np.array([self.loglik]) if len(self.lengths) == 1 else self._answer.logliks
 
 
 class Posterior(_WithLoglik[Any], Tabular):
@@ -225,7 +243,7 @@ class Posterior(_WithLoglik[Any], Tabular):
             components = Moments(shaped(found.components.mean, 1), shaped(found.components.cov, 2))
             return GaussianMixture(mean, cov, simplified(self._as_given(found.weights)), components)
         if self.method == "Kalman":
-            known = frozenset(() if self._data.ahead else self.observed) - self._data.incomplete
+            known = frozenset(() if self._data.past else self.observed) - self._data.incomplete
             return Moments(mean, cov, is_gaussian=_stays_gaussian(self._network, name, known))
         stderr = self._stderr(name)
         return Moments(mean, cov, stderr=stderr if stderr is None or is_vector else stderr[..., 0][()])
@@ -283,11 +301,16 @@ def simplified(array: np.ndarray) -> np.ndarray:
     return simplify(array)
 
 
-def loglik_of(answer: Answer) -> Any:
-    """The answer's log-likelihood, as a number that carries its `guarantee` and `stderr`."""
-    if answer.accuracy is None:
+def loglik_of(answer: Answer, sequences: int = 1) -> Any:
+    """The answer's log-likelihood, as a number that carries its `guarantee`, `stderr` and `logliks`."""
+    if answer.accuracy is None and (sequences == 1 or not isinstance(answer.loglik, float)):
         return as_loglik(answer.loglik)
+    if answer.accuracy is None:
+        total = TotalLoglik(answer.loglik)
+        total.logliks = answer.logliks
+        return total
     estimate = EstimatedLoglik(answer.loglik, float(answer.accuracy.facts["stderr"]))
+    estimate.logliks = np.array([answer.loglik]) if sequences == 1 else answer.logliks
     if "ess" in answer.accuracy.facts:
         vars(estimate)["ess"] = float(np.nanmin(answer.accuracy.facts["ess"]))
     return estimate

@@ -184,7 +184,7 @@ class Stream:
         if accuracy := self._latest.accuracy:
             facts = {name: fact[rows] if fact.ndim else fact for name, fact in accuracy.facts.items()}
             accuracy = accuracy._replace(facts=facts, nodes=rows_of(accuracy.nodes, rows))
-        loglik, nodes, withheld, _ = self._latest
+        loglik, nodes, withheld, *_ = self._latest
         answer = Answer(loglik, rows_of(nodes, rows), withheld, accuracy)
         return posterior_of(self._network, self._method, answer, data)
 

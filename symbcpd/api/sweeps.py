@@ -127,7 +127,12 @@ class Sweep:
     def _compiled(self, kernel: Any, data: Any) -> Callable[[np.ndarray], float] | None:
         kernel.loglik(data)  # It refuses whatever is wrong with the data.
         method, rows = kernel._exact_engine(data, None, False)
-        if not isinstance(method, KalmanMethod) or method.rest or not (task := method.likelihood_task()):
+        if (
+            not isinstance(method, KalmanMethod)
+            or method.rest
+            or len(rows.lengths) > 1
+            or not (task := method.likelihood_task())
+        ):
             return None
         problem, inputs, numbers = task.problem, task.inputs(rows), ParameterMap(self._vector)
         entries = (entry for each in problem.coefficients.values() for _, entry in each.symbolic_entries())
@@ -149,7 +154,7 @@ class Sweep:
             except (Error, np.linalg.LinAlgError):
                 return math.nan
             bound = runner.adopt([*arrays.values()])
-            if len(rows.lengths) == 1 and (outputs := bound.at_once(columns)):
+            if outputs := bound.at_once(columns):
                 return outputs[total].item()
             return float(bound(inputs, rows.lengths)[LOGLIK.name].sum())
 

@@ -67,6 +67,7 @@ def _infer(args: argparse.Namespace) -> None:
     if args.command == "loglik":
         facts = {"loglik": result, "guarantee": "exact", "stderr": 0.0, "observed": list(data.columns)}
         facts |= {name: getattr(result, name) for name in (*_FACTS, "ess") if hasattr(result, name)}
+        facts |= _by_sequence(result) | ({"sequences": data.labels} if data.labels else {})
         write_result(args, facts if wants_json(args) else str(result))
     elif wants_json(args):
         write_result(args, fields_of(result, data.labels))
@@ -79,6 +80,11 @@ def _infer(args: argparse.Namespace) -> None:
         error = getattr(result, "loglik", result).stderr
         known = f" The log-likelihood's standard error is {error:.2g}." if math.isfinite(error) else ""
         print(f"This is an estimate.{known}", file=sys.stderr)
+
+
+def _by_sequence(result: Any) -> dict[str, Any]:
+    logliks = None if hasattr(result, "single") else getattr(result, "logliks", None)
+    return {"logliks": logliks} if logliks is not None and len(logliks) > 1 else {}
 
 
 def _sample(args: argparse.Namespace) -> None:
@@ -119,7 +125,7 @@ def fields_of(result: Mapping[Any, Any], sequences: Any = None) -> dict[str, Any
     fields = {
         heading(key): each.fields() if hasattr(each, "fields") else each for key, each in result.items()
     }
-    facts = {name: getattr(result, name) for name in _FACTS if hasattr(result, name)}
+    facts = {name: getattr(result, name) for name in _FACTS if hasattr(result, name)} | _by_sequence(result)
     facts |= getattr(result, "facts", {}) | (
         {"index": index} if (index := getattr(result, "index", {})) else {}
     )

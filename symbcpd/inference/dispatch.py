@@ -123,6 +123,11 @@ def check_linearised(method: str | None, lacks: str) -> None:
         raise Error(f"the method {method!r} has no {lacks}. Choose 'ekf' or 'ukf', or leave `method` out.")
 
 
+def _summed(logliks: np.ndarray, cases: Observations) -> Answer:
+    by_sequence = np.add.reduceat(logliks, np.cumsum(cases.lengths) - cases.lengths)
+    return Answer(total_of(logliks), {}, logliks=by_sequence)
+
+
 class Dispatcher:
     """Chooses engines for one network, and keeps each that it has made."""
 
@@ -210,7 +215,7 @@ class Dispatcher:
 
     def _loglik_by_mixtures(self, cases: Observations, exact: bool) -> tuple[str, Answer]:
         method, found = self.query((), Evidence(cases, {}, single=False), exact, QueryOptions("mixtures"))
-        return method.name, Answer(total_of(found.loglik), {})
+        return method.name, _summed(found.loglik, cases)
 
     def _loglik_by_query(self, cases: Observations, exact: bool, seed: Any) -> tuple[str, Answer] | None:
         """None if it is infeasible, or would take importance sampling in too many cases."""
@@ -228,7 +233,7 @@ class Dispatcher:
                 errors = found.accuracy.facts["stderr"] if found.accuracy else np.zeros(1)
                 stderr = np.array(np.sum(errors) if is_bounded else np.hypot.reduce(errors))
                 accuracy = Accuracy("estimated", {"stderr": stderr}, {})
-                return method.name, Answer(total_of(found.loglik), {}, {}, accuracy)
+                return method.name, _summed(found.loglik, cases)._replace(accuracy=accuracy)
         return None
 
     @waiting("Inferring")

@@ -49,3 +49,10 @@ class Answer(NamedTuple):
     withheld: Mapping[str, str] = {}
     """Why a node that one might expect has no result."""
     accuracy: Accuracy | None = None  # None from an exact method
+    logliks: Any = None
+    """Each sequence's, from `loglik`, `filter` and `smooth`. For a single sequence it may have any shape."""
+
+
+def added(logliks: Any, others: Any) -> Any:
+    """The `logliks` of two independent parts together. Those of a single sequence are left to its total."""
+    return None if logliks is None or others is None or len(logliks) == 1 else logliks + others

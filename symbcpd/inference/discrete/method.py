@@ -15,7 +15,7 @@ from symbcpd.inference.core.loops import is_wide
 from symbcpd.inference.core.missing import steps_of
 from symbcpd.inference.core.problem import Situation
 from symbcpd.inference.core.results import Answer, Names
-from symbcpd.inference.core.runtime import Arrays, Memo, Settings
+from symbcpd.inference.core.runtime import LOGLIK, Arrays, Memo, Settings
 from symbcpd.inference.core.streaming import Window
 from symbcpd.inference.discrete.description import describe, recursions
 from symbcpd.inference.discrete.fallbacks import Job
@@ -89,7 +89,8 @@ class FiniteMethod:
     def _answer(self, data: Observations, make: Callable[..., NodeJob], *options: Any) -> Answer:
         job, names = self._job(make, data.incomplete, *options)
         loglik, outputs = run(job, data, in_parallel=self._in_parallel(job, data))
-        return Answer(loglik, {node: outputs[name] for node, name in names.items()}, self.withheld)
+        nodes = {node: outputs[name] for node, name in names.items()}
+        return Answer(loglik, nodes, self.withheld, logliks=outputs[LOGLIK.name])
 
     def _in_parallel(self, job: Job, data: Observations) -> ParallelInTime | None:
         is_long = len(data.lengths) == 1 and data.rows >= SHORTEST
@@ -106,7 +107,8 @@ class FiniteMethod:
 
     def loglik(self, data: Observations) -> Answer:
         job, _ = self._job(self.likelihood_job, data.incomplete)
-        return Answer(run(job, data, allow_zero=True, in_parallel=self._in_parallel(job, data))[0], {})
+        loglik, outputs = run(job, data, allow_zero=True, in_parallel=self._in_parallel(job, data))
+        return Answer(loglik, {}, logliks=outputs[LOGLIK.name])
 
     def likelihood_job(self, incomplete: frozenset[str]) -> NodeJob:
         return specialised(self.problem(incomplete), self.settings, programs.likelihood), {}

@@ -70,8 +70,8 @@ def inputs_of(problem: Problem, data: Observations) -> Arrays:
 
 
 def sequences_of(problem: Problem, data: Observations) -> np.ndarray:
-    """The lengths of the data's sequences; or if the rows are independent, of equal blocks."""
-    if problem.plan.first:
+    """The lengths of the data's sequences; or for one of independent rows, of equal blocks."""
+    if problem.plan.first or len(data.lengths) > 1:
         return data.lengths
     rows = data.rows
     size = max(_SHORTEST_BLOCK, -(-rows // _BLOCKS))

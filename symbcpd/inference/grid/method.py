@@ -51,12 +51,12 @@ class GridMethod(ApproximateMethod):
         rows, place = ahead or (slice(None), data.place)
         model, limit = self._memo(self._model, wanted), self._work_limit
         contract = Contractor(limit * _WORK / 3, limit * (_WORK_A_STEP + _WORK / data.rows))
-        columns, parts, loglik, stderr = model.by_element(data.columns), [], 0.0, 0.0
+        columns, parts, logliks, stderr = model.by_element(data.columns), [], np.zeros(len(data.lengths)), 0.0
         batched = {} if wanted else batched_logliks(model, columns, data.lengths, contract)
         done: dict[Any, tuple[RunningTotals, Arrays]] = {}  # short sequences of counts or states often repeat
         for at, (start, stop) in enumerate(pairwise([0, *data.lengths.cumsum().tolist()])):
             if at in batched:
-                loglik, stderr = loglik + batched[at][0], stderr + batched[at][1]
+                logliks[at], stderr = batched[at][0], stderr + batched[at][1]
                 continue
             own = {element: column[start:stop] for element, column in columns.items()}
             if (key := (stop - start, *(column.tobytes() for column in own.values()))) not in done:
@@ -65,9 +65,9 @@ class GridMethod(ApproximateMethod):
                 done[key] = grid_filter.totals, grid_filter.smoothed(lag) if wanted else {}
             totals, part = done[key]
             parts.append(part)
-            loglik, stderr = loglik + totals.loglik, stderr + totals.stderr
+            logliks[at], stderr = totals.loglik, stderr + totals.stderr
         outputs = {name: output[rows] for name, output in joined(parts).items()} if wanted else {}
-        return self.answer(model, outputs, loglik, stderr)
+        return self.answer(model, outputs, logliks.sum(), stderr)._replace(logliks=logliks)
 
     def answer(self, model: GridModel, outputs: Arrays, loglik: float, stderr: float) -> Answer:
         nodes, accuracy = results_of(model, outputs, loglik, stderr)

@@ -13,8 +13,8 @@ from symbcpd.inference.core.engine import Seed
 from symbcpd.inference.core.missing import check_missing, extend, steps_of
 from symbcpd.inference.core.parameter_map import chain_rule
 from symbcpd.inference.core.problem import Joint, Situation
-from symbcpd.inference.core.results import Answer, MeanCov, Names
-from symbcpd.inference.core.runtime import KEY, Arrays, Memo, Recursion, Settings, total_of
+from symbcpd.inference.core.results import Answer, MeanCov, Names, added
+from symbcpd.inference.core.runtime import KEY, LOGLIK, Arrays, Memo, Recursion, Settings, total_of
 from symbcpd.inference.core.streaming import Together, Window
 from symbcpd.inference.discrete.forecast import Forecast
 from symbcpd.inference.discrete.method import FiniteMethod
@@ -89,14 +89,17 @@ class KalmanMethod:
         others = tuple(name for name in nodes if name not in gaussian)
         return tuple(name for name in gaussian if name in nodes), others
 
-    def _joined(self, loglik: Any, nodes: dict[str, Any], ask: Callable[[FiniteMethod], Answer]) -> Answer:
+    def _joined(
+        self, loglik: Any, nodes: dict[str, Any], ask: Callable[[FiniteMethod], Answer], logliks: Any = None
+    ) -> Answer:
         """These results combined with those that `ask` gets from `rest`, in the model's order."""
         if self.rest:
             other = ask(self.rest)
             loglik, nodes = loglik + other.loglik, {**nodes, **other.nodes}
+            logliks = added(logliks, other.logliks)
         if len(nodes) > 1:
             nodes = {name: nodes[name] for name in self.network.nodes if name in nodes}
-        return Answer(loglik, nodes, self.withheld)
+        return Answer(loglik, nodes, self.withheld, logliks=logliks)
 
     def likelihood_task(self) -> Task | None:
         problem = self.problem()
@@ -104,8 +107,11 @@ class KalmanMethod:
 
     def loglik(self, data: Observations) -> Answer:
         task = self._memo(self.likelihood_task)
-        loglik = task(data, allow_zero=True)[0] if task else self._zero
-        return Answer(loglik + self.rest.loglik(data).loglik if self.rest else loglik, {})
+        loglik, outputs = task(data, allow_zero=True) if task else (self._zero, self._zeros(data))
+        return self._joined(loglik, {}, lambda rest: rest.loglik(data), outputs[LOGLIK.name])
+
+    def _zeros(self, data: Observations) -> Arrays:
+        return {LOGLIK.name: np.full(len(data.lengths), self._zero)}
 
     @property
     def _zero(self) -> Any:
@@ -118,11 +124,9 @@ class KalmanMethod:
             return self.question(joints, programs.filtering), others
         return self.question(joints, programs.smoothing, lag), others
 
-    def _moments(self, question: Reporter | None, data: Observations) -> tuple[Any, dict[str, MeanCov]]:
-        if question is None:
-            return self._zero, {}
-        loglik, outputs = question.task(data)
-        return loglik, question.spreads(outputs)
+    def _moments(self, question: Reporter | None, data: Observations) -> tuple[Any, Any, dict[str, MeanCov]]:
+        loglik, outputs = question.task(data) if question else (self._zero, self._zeros(data))
+        return loglik, outputs[LOGLIK.name], question.spreads(outputs) if question else {}
 
     def _as_observed(self, data: Observations, name: str, values: np.ndarray) -> None:
         """Overwrite `values` with the observed ones, from which they may differ by rounding."""
@@ -137,15 +141,15 @@ class KalmanMethod:
         if lag and lag + 1 >= data.lengths.max():
             lag = None
         question, others = self._memo(self.posterior_question, nodes, lag, False)
-        loglik, spreads = self._moments(question, data)
+        loglik, logliks, spreads = self._moments(question, data)
         for name, spread in spreads.items():
             self._as_observed(data, name, spread.mean)
-        return self._joined(loglik, spreads, lambda rest: rest.smooth(data, others, lag))
+        return self._joined(loglik, spreads, lambda rest: rest.smooth(data, others, lag), logliks)
 
     def pairwise(self, data: Observations, nodes: Names = None) -> Answer:
         """The joint moments of each node's previous and current values, in every step but the first."""
         question, others = self._memo(self.posterior_question, nodes, None, True)
-        loglik, spreads = self._moments(question, data)
+        loglik, _, spreads = self._moments(question, data)
         later = data.as_given(steps_of(data.lengths) > 0)
         for name, spread in spreads.items():
             spreads[name] = MeanCov(*(data.as_given(part)[later] for part in spread))

@@ -10,7 +10,7 @@ from symbcpd.errors import Error, located
 from symbcpd.inference.core.missing import Place, check_missing, extend
 from symbcpd.inference.core.parameter_map import chain_rule
 from symbcpd.inference.core.problem import Situation
-from symbcpd.inference.core.results import Accuracy, Answer, MeanCov, Names
+from symbcpd.inference.core.results import Accuracy, Answer, MeanCov, Names, added
 from symbcpd.inference.core.runtime import (
     LOGLIK,
     Arrays,
@@ -74,7 +74,7 @@ class Task:
             )
         tensors = ((name, outputs_of(span)) for name, span in self._spans.items())
         nodes = {name: MeanCov(outputs[mean.name], outputs[cov.name]) for name, (mean, cov) in tensors}
-        return Answer(loglik, nodes), outputs
+        return Answer(loglik, nodes, logliks=outputs[LOGLIK.name]), outputs
 
 
 class NonlinearKalman:
@@ -114,12 +114,13 @@ class NonlinearKalman:
         return Task(self.problem(wanted), self.settings, recursion, self.mode, *options)
 
     def _joined(self, own: Answer, ask: Callable[[FiniteMethod], Answer]) -> Answer:
-        loglik, nodes = own.loglik, own.nodes
+        loglik, logliks, nodes = own.loglik, own.logliks, own.nodes
         if self.rest:
             other = ask(self.rest)
             loglik, found = loglik + other.loglik, {**nodes, **other.nodes}
             nodes = {name: found[name] for name in self.network.nodes if name in found}
-        return Answer(loglik, nodes, self.withheld, _ESTIMATED)
+            logliks = added(logliks, other.logliks)
+        return Answer(loglik, nodes, self.withheld, _ESTIMATED, logliks)
 
     def loglik(self, data: Observations) -> Answer:
         return self._joined(

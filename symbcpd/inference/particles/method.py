@@ -138,8 +138,8 @@ class ParticleMethod(ApproximateMethod):
             if (mean := outputs.get(estimate_of(name, "mean"))) is not None:
                 cov = outputs.get(estimate_of(name, "cov"))
                 nodes[name] = mean if cov is None else MeanCov(mean, cov)
-        loglik = float(sum(end.loglik for end in ends))
-        return Answer(loglik, nodes, self._withheld, accuracy_of(run, ends, outputs, place, steps))
+        logliks, accuracy = [end.loglik for end in ends], accuracy_of(run, ends, outputs, place, steps)
+        return Answer(float(sum(logliks)), nodes, self._withheld, accuracy, np.array(logliks, float))
 
     def loglik(self, data: Observations) -> Answer:
         """The estimated log-likelihood. It is -inf, with a warning, if no particle allows some step."""
