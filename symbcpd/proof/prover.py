@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import sympy as sp
 
@@ -18,7 +18,7 @@ from symbcpd.proof.checker import proofs
 from symbcpd.proof.checker.facts import Facts
 from symbcpd.proof.checker.meaning import ClaimEvaluator, assuming, holds
 from symbcpd.proof.checker.proofs import PROVED, REFUTED, UNDECIDED
-from symbcpd.proof.checker.statements import Statement, read_statement
+from symbcpd.proof.checker.statements import Statement, has_arrays, read_statement
 from symbcpd.proof.checker.terms import BINDERS, Term, Unproved, negation, replaced
 from symbcpd.proof.clock import OutOfTime, within
 from symbcpd.proof.expressions import readable
@@ -30,6 +30,9 @@ from symbcpd.proof.search.univariate import Move
 from symbcpd.proof.texts import Names, assumption_texts, text_of
 from symbcpd.symbolic.parser import SyntaxTree, parse_tree, respelled
 from symbcpd.symbolic.writing import write
+
+if TYPE_CHECKING:
+    from symbcpd.proof.arrays.prover import ArrayAttempt
 
 DEFAULT_SECONDS = 10.0
 _WITNESS_TRIES = 300
@@ -68,7 +71,8 @@ def prove(claim: Any, assume: Any = (), *, seconds: float = DEFAULT_SECONDS) -> 
     if proof.verdict == PROVED:
         return proof
     declared = {name for name, symbol in symbols.items() if symbol.is_extended_real}
-    free = [sp.Symbol(name.name) for name in read_statement(text, assumptions).names]
+    statement = attempt_at(text, assumptions).statement
+    free = [sp.Symbol(name.name) for name in statement.names - set(getattr(statement, "arrays", ()))]
     doubtful = texts.ambiguous((text, *assumptions), free)
     doubtful = [name for name in doubtful if name not in declared]
     return _under_both_readings(proof, doubtful, seconds) if doubtful else proof
@@ -106,7 +110,7 @@ def place_of(point: Mapping[Any, sp.Expr | Term] | None) -> str:
 
 def decide(claim: str, assumptions: tuple[str, ...] = (), *, seconds: float = DEFAULT_SECONDS) -> ProofRecord:
     """`prove`, for text in which every name but the language's constants is known to be a variable."""
-    attempt = ProofAttempt(claim, assumptions)
+    attempt = attempt_at(claim, assumptions)
     try:
         within(checked_seconds(seconds), attempt.run)
     except OutOfTime:
@@ -115,6 +119,14 @@ def decide(claim: str, assumptions: tuple[str, ...] = (), *, seconds: float = DE
             place = f", at {goals[-1]!s:.200}" if goals else ""
             attempt.give_up(f"The time limit of {seconds:g} s ran out while {attempt.stage}{place}.")
     return attempt.proof
+
+
+def attempt_at(claim: str, assumptions: tuple[str, ...]) -> "ProofAttempt | ArrayAttempt":
+    if not has_arrays(claim, *assumptions):
+        return ProofAttempt(claim, assumptions)
+    from symbcpd.proof.arrays.prover import ArrayAttempt
+
+    return ArrayAttempt(claim, assumptions)
 
 
 def checked_seconds(seconds: Any) -> float:

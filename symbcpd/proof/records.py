@@ -82,13 +82,22 @@ class ProofRecord:
 
 def record_of(checked: CheckedProof) -> ProofRecord:
     steps = tuple(ProofStep(*step[:6]) for step in checked.steps)
-    point = {name.name: parse(str(value)) for name, value in checked.point.items()}
+    point = {name.name: _value(value) for name, value in checked.point.items()}
     return ProofRecord(*checked[:3], steps, point if checked.verdict == REFUTED else None)
+
+
+def _value(term: Term) -> Any:
+    """A number, or an array of them."""
+    return sp.Array(list(map(_value, term.args))) if term.head == "List" else parse(str(term))
+
+
+def _written(value: Any) -> str:
+    return f"[{', '.join(map(_written, value))}]" if isinstance(value, sp.NDimArray) else write(value)
 
 
 def certificate(proof: ProofRecord) -> dict[str, Any]:
     """The proof as JSON data. Its digest only reveals edits; the verdict rests on the steps alone."""
-    point = proof.counterexample and {name: write(value) for name, value in proof.counterexample.items()}
+    point = proof.counterexample and {name: _written(value) for name, value in proof.counterexample.items()}
     steps = [CheckedStep(s.rule, s.given, s.goal, s.outcome, s.needs, s.depth) for s in proof.steps]
     return certificates.content_of(proof.claim, proof.assumptions, proof.verdict, point, steps)
 

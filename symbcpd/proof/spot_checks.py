@@ -9,8 +9,19 @@ from symbcpd.errors import Error
 from symbcpd.proof.checker.balls import enclose, truth
 from symbcpd.proof.checker.proofs import PROVED, CertificateError, CheckedProof
 from symbcpd.proof.checker.reading import read
+from symbcpd.proof.checker.statements import has_arrays
 from symbcpd.proof.checker.steps import CheckedStep
-from symbcpd.proof.checker.terms import BINDERS, INFINITIES, RANGED, Term, Unproved, as_term, build, replaced
+from symbcpd.proof.checker.terms import (
+    BINDERS,
+    INFINITIES,
+    RANGED,
+    TRUE,
+    Term,
+    Unproved,
+    as_term,
+    build,
+    replaced,
+)
 from symbcpd.symbolic.precision import precision
 
 _BITS = 256
@@ -21,13 +32,25 @@ Balls = dict[Term, arb]
 
 def confirm(proof: CheckedProof) -> None:
     """Refuse a verdict that the value of the claim contradicts, which would be a fault in the checker."""
+    claim, point = read(proof.claim), proof.point
+    if has_arrays(proof.claim, *proof.assumptions):
+        claim, point = _written_out(proof), {}
     with precision(_BITS):
-        found = truth(read(proof.claim), {name: enclose(value, {}) for name, value in proof.point.items()})
+        found = truth(claim, {name: enclose(value, {}) for name, value in point.items()})
     if found is False and proof.verdict == PROVED:
         raise CertificateError(
             "the steps prove the claim, but ball arithmetic shows that it is false. "
             "This is a fault in symbcpd; please report the claim."
         )
+
+
+def _written_out(proof: CheckedProof) -> Term:
+    from symbcpd.proof.checker.arrays import entries, shapes
+
+    try:
+        return entries.at_point(shapes.ArrayStatement.of(proof.claim, proof.assumptions).claim, proof.point)
+    except Unproved:
+        return TRUE
 
 
 def is_same_point(said: Any, found: dict[str, str] | None) -> bool:

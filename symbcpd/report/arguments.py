@@ -19,6 +19,7 @@ from symbcpd.symbolic import trees
 from symbcpd.symbolic.parser import SyntaxTree
 
 _CHAINED = ("evaluate", "algebra", "invariants")
+_OF_MATRICES = ("definite_form", "trace_identity", "determinant_identity", "sum_identity", "not_negative")
 _SHORT = 20
 _MOST_CONDITIONS = 3
 Reason = tuple[doc.Piece, ...]
@@ -220,8 +221,13 @@ class Argument:
         """Each comparison: down from its left side to a closed form, across, and up to its right side."""
         step, chain = node.step, list[Link]()
         links, closed = parts_of(step.goal, "And"), parts_of(step.outcome, "And")
+        closing = closing.children[0] if closing and closing.step.rule == "scalars" else closing
         is_plain = closing is None or closing.step.rule == "algebra"
-        works = [child for child in node.children if child is not closing]
+        lemmas = [child for child in node.children if child.step.rule in _OF_MATRICES]
+        works = [child for child in node.children[: -1 if closing else None] if child not in lemmas]
+        for lemma in lemmas:
+            yield from self._claim(lemma)
+        yield from [doc.Paragraph("So")] * bool(lemmas)
         for at, link in enumerate(links):
             ends = closed[at].args if len(closed) == len(links) and closed[at].is_relation else (None, None)
             down, up = (self._descent(side, works, end) for side, end in zip(link.args, ends, strict=True))

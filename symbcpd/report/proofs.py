@@ -51,6 +51,23 @@ TITLES = {
     "binomial_theorem": "The binomial theorem (axiom)",
     "logarithm_series": "The logarithmic series (axiom)",
     "zeta_series": "The zeta series (axiom)",
+    "array_witness": "Arrays that meet the assumptions",
+    "invariants": "Matrix algebra",
+    "scalars": "It remains to show",
+    "each_entry": "Entry by entry",
+    "equal_indices": "Whether two indices are equal or not",
+    "fixed_size": "Written out",
+    "small_size": "Written out",
+    "matrix_algebra": "By matrix algebra, with each inverse as a power series",
+    "definite_form": "A matrix is definite, since as power series",
+    "trace_identity": "As power series",
+    "determinant_identity": "By the power series of their logarithms",
+    "sum_identity": "Term by term",
+    "not_negative": "This is not negative",
+    "gaussian_vector": "The Gaussian integral",
+    "elliptical": "Polar coordinates",
+    "independent": "Independent factors",
+    "dirichlet": "Dirichlet's integral",
 }
 
 
@@ -89,8 +106,12 @@ def blocks(
     title: str = "",
 ) -> list[doc.Block]:
     """The claim, the verdict with its grounds, and the argument. `lemmas` has names for earlier claims."""
-    argument, last = _argument(proof, reading, lemmas), nested(proof.steps)[-1:] if steps else []
-    details = argument.blocks(last[0]) if last and proof.verdict == PROVED else _disproof(argument, last)
+    argument = _argument(proof, reading, lemmas)
+    nodes = [node for node in nested(proof.steps) if steps and not node.step.rule.endswith("witness")]
+    if proof.verdict == PROVED:
+        details = [block for node in nodes for block in argument.blocks(node)]
+    else:
+        details = _disproof(argument, nodes[-1:])
     title = title or ("Proof" if proof.verdict == PROVED else "Disproof")
     folded = [doc.Section(title, details, folded=True)] if details else []
     return [*statement_blocks(proof, reading), *_verdict(proof, argument), *folded]

@@ -113,12 +113,12 @@ def _derivative(body: Term, given: list[Term]) -> Term:
             variables += variables[-1:] * int(part.number - 1)
         else:
             variables.append(part)
-    if not variables or not all(x.name for x in variables):
+    if not variables or not all(x.name or x.head == "Index" for x in variables):
         raise FormulaError(
             f"Derivative needs a variable, and an order from 1 to {_MAX_ORDER}. Write Derivative(f, x, 2)."
         )
     for x in variables:
-        body = Term("Derivative", body, x, x)
+        body = Term("Derivative", body, x, x) if x.name else Term("Partial", body, x)
     return body
 
 

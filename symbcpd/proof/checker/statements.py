@@ -12,6 +12,16 @@ from symbcpd.proof.checker.terms import BINDERS, CONNECTIVES, OPPOSITE, TRUE, Te
 from symbcpd.symbolic.parser import excerpt, suggestion
 
 _ARITIES = dict.fromkeys(OPPOSITE, 2) | {"Not": 1, "integer": 1, "sqrt": 0}
+_OF_ARRAYS = (
+    "vector",
+    "matrix",
+    "positive_definite",
+    "positive_semidefinite",
+    "symmetric",
+    "Reals",
+    "Simplex",
+)
+_OF_ARRAYS += ("Transpose", "inv", "det", "trace", "eye", "diag", "outer", "norm", "ones", "zeros")
 _OTHERS = ("Add", "Mul", "Pow", "Max", "Min", "Piecewise", "And", "Or", *BINDERS)
 
 
@@ -32,6 +42,11 @@ def read_statement(claim: str, assumptions: Iterable[str]) -> Statement:
         raise FormulaError("an assumption holds an integral, a sum or the like. Write it in closed form.")
     names = frozenset().union(*(condition.symbols for condition in conditions))
     return Statement(unshadowed(stated, names), tuple(assumed), names)
+
+
+def has_arrays(*texts: str) -> bool:
+    """Whether a claim or its assumptions need the rules in `arrays`."""
+    return any(read(text).has(*_OF_ARRAYS) for text in texts)
 
 
 def _condition(text: str) -> Term:
@@ -69,7 +84,7 @@ def _spelled_out(term: Term) -> Term:
         return _matrix_product(*args)
     if head in ("Max", "Min") and len(args) == 1:
         args = _entries(args[0])
-    _check_call(head, args)
+    check_call(head, args)
     for at, part in enumerate(args):
         if head in CONNECTIVES or (head == "Piecewise" and at % 2):
             if not part.is_condition:
@@ -79,7 +94,7 @@ def _spelled_out(term: Term) -> Term:
     return _each(head, args)
 
 
-def _check_call(head: str, args: list[Term]) -> None:
+def check_call(head: str, args: list[Term]) -> None:
     if head in ("Integral", "Sum", "Product") and len(args) != 4:
         raise FormulaError(f"{head} needs a range with both ends. Write {head}(f, (x, lo, hi)).")
     if head in (*_OTHERS, "List") or entry(head, args) or _ARITIES.get(head) == len(args):

@@ -9,6 +9,7 @@ from flint import arb
 from symbcpd.proof.checker.arithmetic import tidy
 from symbcpd.proof.checker.facts import ALLOWED, NEGATIVE, POSITIVE, Facts
 from symbcpd.proof.checker.meaning import ClaimEvaluator, signs_of_difference
+from symbcpd.proof.checker.reading import read
 from symbcpd.proof.checker.statements import read_scalar
 from symbcpd.proof.checker.terms import (
     INFINITIES,
@@ -86,7 +87,8 @@ class Checker(ClaimEvaluator):
         self.steps.append(None)
         self.open.append(at)
         self.conditions = []
-        after, value = self.apply(name, list(map(self.read, texts)), goal, facts, kind)
+        reader = read if kind.startswith("array") else self.read
+        after, value = self.apply(name, list(map(reader, texts)), goal, facts, kind)
         self.open.pop()
         conditions, self.conditions = tuple(dict.fromkeys(self.conditions)), outer
         self.steps[at] = CheckedStep(name, texts, goal, after, conditions, len(self.open), facts)

@@ -81,6 +81,8 @@ def _call(term: Term) -> str:
         return f"[{', '.join(parts)}]"
     if head == "Index":
         return f"{text(term.args[0], _ATOM)}[{', '.join(parts[1:])}]"
+    if head == "Partial":
+        return f"Derivative({', '.join(parts)})"
     if head == "Transpose":
         return f"{text(term.args[0], _ATOM)}.T"
     if head in RANGED:

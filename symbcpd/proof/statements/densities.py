@@ -107,7 +107,8 @@ class Law(NamedTuple):
         """The density at any x."""
         if not (doubts := context.open(self.support)):
             return self.density
-        return filled("Piecewise((p, inside), (0, True))", p=self.density, inside=trees.conjunction(doubts))
+        whole = call("And", *doubts) if shape_of(doubts[0], context.shapes) else trees.conjunction(doubts)
+        return filled("Piecewise((p, inside), (0, True))", p=self.density, inside=whole)
 
 
 def inside(spans: Sequence[SyntaxTree], *, is_count: bool, is_open: bool = True) -> list[SyntaxTree]:
@@ -160,7 +161,9 @@ def law_at(law: SyntaxTree, x: SyntaxTree, context: Context) -> Law:
         return _family_member(law.text, given, x)
     if law.text not in _OF_ANY_SIZE:
         raise FormulaError(f"{law.text} is given an array. Give it numbers, such as m[i].")
-    return _written_out(law, x) if x.kind == "list" else _of_any_size(law.text, given, x, shape[0], context)
+    if x.kind == "list" and not any(map(context.shapes.get, free_names(listing(law, x)))):
+        return _written_out(law, x)
+    return _of_any_size(law.text, given, x, shape[0], context)
 
 
 def _tree(expr: Any, values: Mapping[str, SyntaxTree] | None = None) -> SyntaxTree:

@@ -74,7 +74,8 @@ def _provided(value: SyntaxTree, conditions: Sequence[SyntaxTree], context: Cont
     for doubt in context.open(conditions):
         need, names = f"a distribution in it needs {text_of(doubt):.200}", free_names(doubt)
         if any(map(context.shapes.get, names)):
-            raise FormulaError(f"{need}. Assume just that.")
+            doubts.append(call("And", doubt))  # which makes it one condition on all entries
+            continue
         if names and not any(part.text in trees.RANGED for part in trees.walk(doubt)):
             doubts.append(doubt)
             continue

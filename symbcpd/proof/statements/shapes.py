@@ -1,6 +1,7 @@
 """The shapes of formulas in declared arrays. They tell how notation is to be read; proofs check their own."""
 
 from collections.abc import Iterable, Mapping
+from functools import reduce
 
 from symbcpd.symbolic import trees
 from symbcpd.symbolic.parser import SyntaxTree
@@ -45,6 +46,9 @@ def shape_of(tree: SyntaxTree, shapes: Mapping[str, Shape]) -> Shape:
         return found[0][len(parts) - 1 :]
     if kind == "transpose":
         return found[0][::-1]
+    if kind == "list" and parts and parts[0].kind != "list" and any(found):  # vectors, joined end to end
+        sizes = [shape[0] if shape else trees.number(1) for shape in found]
+        return (reduce(lambda a, b: trees.joined(a, "+", b), sizes),)
     if kind == "list":
         return (trees.number(len(parts)), *found[0]) if parts and len(found[0]) < 2 else (tree, tree)
     if kind == "call" and text in ("outer", "diag") and found:

@@ -1,0 +1,250 @@
+"""Integrals over a vector: Gaussian and elliptical ones, products of independent factors, and the simplex.
+
+Each rule multiplies the integrand out, and needs every term to converge.
+"""
+
+from collections.abc import Callable
+from functools import cache, partial, reduce
+
+from symbcpd.proof.checker.arrays.assumptions import ArrayFacts
+from symbcpd.proof.checker.arrays.polynomials import Polynomial, Word
+from symbcpd.proof.checker.arrays.shapes import ONE, ZERO, matmul, shaped, transposed
+from symbcpd.proof.checker.derivatives import derivative
+from symbcpd.proof.checker.facts import is_mixed
+from symbcpd.proof.checker.forms import EULER, Form, expression
+from symbcpd.proof.checker.steps import Checker, RuleOutcome, rule
+from symbcpd.proof.checker.terms import MINUS_OO, OO, PI, Term, Unproved, build, fresh, replaced, sqrt
+
+_MAX_DEGREE = 8
+Factors = dict[Term, Term]  # for some indices j: a function of x[j] alone, written in a scalar variable
+Opened = tuple[Term, Term, Term]  # the index of a sum, its size and its body
+
+
+class VectorIntegral:
+    """An integral, with a generic vector x for its variable, and a generic scalar t from `least` up."""
+
+    def __init__(self, arrays: ArrayFacts, goal: Term, region: str, least: Term = ZERO) -> None:
+        body, variable, span = goal.args
+        if span.head != region:
+            raise Unproved(f"the rule is for an integral over {region}")
+        self.arrays, self.facts, self.n, self.least = arrays, arrays.facts, span.args[0], least
+        self.x = arrays.generic(variable.name, span, body)
+        self.t = arrays.generic("t", Term("interval", least, OO), body)
+        self.leg = arrays.letter(Term("Array", self.x, self.n, 1))
+        self.integrand = arrays.value(replaced(body, {variable: self.x}))
+        self.over_t = cache(self._over_t)
+
+    def _over_t(self, body: Term) -> Term:
+        u = fresh("u", self.facts.names)
+        return self.arrays.value(
+            Term("Integral", replaced(self.arrays.normal(body), {self.t: u}), u, self.least, OO)
+        )
+
+    def outcome(self, of_term: Callable[[Form], Term]) -> RuleOutcome:
+        return RuleOutcome(value := self.arrays.normal(self._termwise(self.integrand, of_term)), value)
+
+    def _termwise(self, value: Term, of_term: Callable[[Form], Term]) -> Term:
+        """Integrate each term, with its finite sums taken outside."""
+
+        def each(part: Form) -> Term:
+            for atom, power in part.factors.items():
+                if power > 0 and (found := self.as_sum(atom.head, expression(part))):
+                    rest = expression(self.facts.divide(part, atom.form))
+                    return self.arrays.total(self._termwise(rest * found[2], of_term), *found[:2])
+            return of_term(part)
+
+        return self.arrays.value(self.arrays.linearly(value, self.x, each))
+
+    def as_sum(self, name: Term, context: Term) -> Opened | None:
+        return (
+            self.arrays.opened(name, context)
+            if self.arrays.definitions.get(name, ONE).head == "Sum"
+            else None
+        )
+
+    def completed_square(self, square: Form) -> tuple[Polynomial, Polynomial, Term]:
+        """(A, mu, c) with square == (x - mu).T @ A @ (x - mu) + c, for an A that is shown to be definite."""
+        arrays, n, constant = self.arrays, self.n, ZERO
+        matrix, linear = Polynomial({}, (n, n)), Polynomial({}, (n, ONE))
+        for free, rest in (arrays.split(part, self.x) for part in self.facts.terms(square)):
+            words = arrays.chains(rest, self.leg, self.x) or []
+            rows = [(word if word[-1] is self.leg else arrays.mirrored(word))[:-1] for word in words]
+            legs, half = self.degree(words), arrays.coefficient(expression(free) / 2)
+            if rest.is_rational:
+                constant += expression(free)
+            elif legs == 1:
+                linear = linear.plus(arrays.reduced([(arrays.mirrored(rows[0]), half * -1)], linear.shape))
+            elif legs == 2:
+                word = rows[0][1:] if len(rows) == 1 else arrays.mirrored(rows[0]) + rows[1]
+                matrix = matrix.plus(arrays.reduced([(word, half), (arrays.mirrored(word), half)], (n, n)))
+            else:
+                raise Unproved("the integrand is no function of a quadratic form")
+        arrays.require_definite(arrays.term(matrix))
+        centre = arrays.product(arrays.inverse(matrix), linear)
+        return matrix, centre, constant - arrays.trace(arrays.product(arrays.transposed(linear), centre))
+
+    def degree(self, words: list[Word]) -> int:
+        return sum(self.x in letter.term.symbols for word in words for letter in word)
+
+    def moments(self, part: Form, a: Polynomial, mu: Polynomial, weight: Callable[[Term], Term]) -> Term:
+        """The integral of a polynomial, by Isserlis's theorem. `weight` is the factor for so many pairs."""
+        arrays, letters = self.arrays, []
+        if (words := arrays.chains(part, self.leg, self.x)) is None or self.degree(words) > _MAX_DEGREE:
+            raise Unproved("the rest of the integrand is no polynomial of low degree")
+        weight(ZERO), weight(ONE * self.degree(words) / 2)  # so that it converges absolutely
+        for value in (mu, arrays.inverse(a)):  # each as a letter that is replaced in the end
+            letters.append(word := (arrays.letter(Term("Array", arrays.term(value), *value.shape)),))
+            arrays.rules[word], arrays.rules[arrays.mirrored(word)] = value, arrays.transposed(value)
+        parts = (weight(ONE * k) * value for k, value in arrays.pairings(words, self.leg, *letters))
+        return build("Add", *parts) / sqrt(arrays.determinant(a))
+
+
+@rule("array integral")
+def gaussian_vector(checker: Checker, goal: Term, arrays: ArrayFacts) -> RuleOutcome:
+    """A polynomial times the exponential of a quadratic, by completing the square."""
+    integral = VectorIntegral(arrays, goal, "Reals")
+    completed = cache(integral.completed_square)
+
+    def of_term(part: Form) -> Term:
+        matrix, centre, constant = completed(part.powers.get(EULER, Form(0)).times(-2))
+        rest = Form(1, part.factors, {r: e for r, e in part.powers.items() if r != EULER})
+        mass = (2 * PI) ** (integral.n / 2) * Term("exp", -constant / 2)
+        return integral.moments(rest, matrix, centre, lambda _: ONE) * mass
+
+    return integral.outcome(of_term)
+
+
+@rule("array integral")
+def elliptical(checker: Checker, goal: Term, arrays: ArrayFacts, given: Term) -> RuleOutcome:
+    """A polynomial times a function, of one sign, of this quadratic form: by polar coordinates."""
+    integral, facts = VectorIntegral(arrays, goal, "Reals"), arrays.facts
+    x, t, n, written = integral.x, integral.t, integral.n, goal.args[1]
+    square = arrays.value(
+        replaced(shaped(given, arrays.statement.arrays | {written: (n, ONE)}), {written: x})
+    )
+    matrix, centre, constant = integral.completed_square(facts.form(square))
+    name = max(
+        (name for name in square.symbols if arrays.depends(name, x)), key=lambda s: (len(s.name), s.name)
+    )
+    solved = name + (t + constant - square) / (slope := arrays.normal(derivative(square, name)))
+
+    def radial(profile: Term, pairs: Term) -> Term:
+        mass = integral.over_t(t ** (n / 2 + pairs - 1) * profile)
+        return PI ** (n / 2) * mass / ((2 * ONE) ** pairs * Term("gamma", n / 2 + pairs))
+
+    def of_term(part: Form) -> Term:
+        plain = Form(1, {atom: k for atom, k in part.factors.items() if k > 0 and atom.head in arrays.traces})
+        profile = facts.form(arrays.value(replaced(expression(facts.divide(part, plain)), {name: solved})))
+        if arrays.depends(profile, x) or arrays.depends(slope, x) or is_mixed(facts.signs(profile)):
+            raise Unproved("the integrand is no function, of one sign, of that quadratic form")
+        return integral.moments(plain, matrix, centre, partial(radial, expression(profile)))
+
+    return integral.outcome(of_term)
+
+
+class SeparableIntegral(VectorIntegral):
+    """Each term of the integrand is a product of one factor for each x[i], times functions of a few x[j]."""
+
+    def place(self, name: Term) -> Term | None:
+        """j, if the invariant is x[j]."""
+        meaning = self.arrays.definitions.get(name, ONE)
+        return meaning.args[1] if meaning.head == "Index" and meaning.args[0] == self.leg.term else None
+
+    def as_sum(self, name: Term, context: Term) -> Opened | None:
+        arrays, word = self.arrays, self.arrays.traces.get(name, ())
+        word = word if word[-1:] == (self.leg,) else arrays.mirrored(word)
+        if word[-1:] != (self.leg,) or self.place(name) is not None:
+            return super().as_sum(name, context)
+        i, row = arrays.generic_index(self.n, name, context), matmul(*(letter.term for letter in word[:-1]))
+        return i, self.n, arrays.value(Term("Index", self.leg.term, i) * Term("Index", transposed(row), i))
+
+    def separated(self, part: Form, closed: Callable[[Term, Term, Factors], Term]) -> Term:
+        """The integral of one term. `closed` gives it from i, the factor of each x[i], and the others."""
+        arrays, facts, whole = self.arrays, self.facts, expression(part)
+        i, common, others = arrays.generic_index(self.n, whole), ONE, []
+        pieces = [(atom.form, Form(k)) for atom, k in part.factors.items()]
+        pieces += [
+            (r, each) for r, e in part.powers.items() for each in (facts.terms(e) if r == EULER else [e])
+        ]
+        for base, exponent in pieces:
+            piece, found, (free, rest) = (
+                expression(base) ** expression(exponent),
+                None,
+                arrays.split(exponent, self.x),
+            )
+            if (
+                arrays.definitions.get(expression(base), ONE).head == "Product"
+                and expression(exponent).is_whole
+            ):
+                piece = (found := arrays.opened(expression(base), whole))[2] ** expression(exponent)
+            elif base == EULER and (found := self.as_sum(expression(rest), whole)):
+                piece = Term("exp", expression(free) * found[2])
+            names = [name for name in arrays.normal(piece).symbols if arrays.depends(name, self.x)]
+            if len(names) != 1 or (j := self.place(names[0])) is None or (found and found[:2] != (j, self.n)):
+                raise Unproved("the integrand is no product of functions of one entry each")
+            factor = replaced(arrays.normal(piece), {names[0]: self.t})
+            common, others = (
+                (common * arrays.substituted(factor, j, i), others)
+                if found
+                else (common, [*others, (j, factor)])
+            )
+        return self._cases(others, {}, partial(closed, i, common))
+
+    def _cases(self, rest: list[tuple[Term, Term]], distinct: Factors, closed: Callable[..., Term]) -> Term:
+        """A sum over which of the indices are equal, each case weighted by Kronecker deltas."""
+        if not rest:
+            return self.arrays.value(closed(distinct))
+        (j, factor), delta = rest[0], partial(Term, "Index", Term("eye", self.n), rest[0][0])
+        cases = [(self.arrays.value(delta(k)), {k: distinct[k] * factor}) for k in distinct]
+        cases.append((1 - build("Add", *(weight for weight, _ in cases)), {j: factor}))
+        possible = ((weight, new) for weight, new in cases if not self.arrays.shows(weight, "=="))
+        return build(
+            "Add", *(weight * self._cases(rest[1:], distinct | new, closed) for weight, new in possible)
+        )
+
+
+@rule("array integral")
+def independent(checker: Checker, goal: Term, arrays: ArrayFacts) -> RuleOutcome:
+    """The integral of a product of functions of one entry each is the product of their integrals."""
+    integral = SeparableIntegral(arrays, goal, "Reals", MINUS_OO)
+
+    def closed(i: Term, common: Term, distinct: Factors) -> Term:
+        found = arrays.total_product(mass := integral.over_t(common), i, integral.n)
+        for j, factor in distinct.items():
+            found *= integral.over_t(factor * arrays.substituted(common, i, j)) / arrays.substituted(
+                mass, i, j
+            )
+        return found
+
+    return integral.outcome(partial(integral.separated, closed=closed))
+
+
+@rule("array integral")
+def dirichlet(checker: Checker, goal: Term, arrays: ArrayFacts) -> RuleOutcome:
+    """Dirichlet's integral, and its derivatives in the exponents, which bring factors of log(x[j])."""
+    integral, facts = SeparableIntegral(arrays, goal, "Simplex"), arrays.facts
+
+    def powers(factor: Term, most: int) -> tuple[Term, int]:
+        """(p, q) if the factor is t^p * log(t)^q."""
+        form, (log,) = facts.form(arrays.value(factor)), facts.log(facts.form(integral.t)).factors
+        exponent, logs = facts.divide(facts.log(form.without(log)), log.form), form.factors.get(log, 0)
+        if integral.t in exponent.symbols or not 0 <= logs <= most:
+            raise Unproved("the integrand is no product of powers and logarithms of the entries")
+        return expression(exponent), logs
+
+    def closed(i: Term, common: Term, distinct: Factors) -> Term:
+        arrays.require(Term(">", a := powers(common, 0)[0] + 1, 0))
+        found, whole = arrays.total_product(Term("gamma", a), i, integral.n), arrays.total(a, i, integral.n)
+        at, orders = dict[Term, Term](), list[Term]()
+        for j, factor in distinct.items():
+            own, s = arrays.substituted(a, i, j), fresh("s", {*facts.names, *at})
+            at[s], logs = powers(factor, _MAX_DEGREE)
+            arrays.require(Term(">", own + at[s], 0))
+            found, whole, orders = (
+                found * Term("gamma", own + s) / Term("gamma", own),
+                whole + s,
+                orders + [s] * logs,
+            )
+        return replaced(reduce(derivative, orders, found / Term("gamma", whole)), at)
+
+    return integral.outcome(partial(integral.separated, closed=closed))
