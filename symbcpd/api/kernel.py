@@ -357,7 +357,7 @@ class Kernel:
         from symbcpd.export.files import export, name_of
         from symbcpd.export.recursions import recursions_library
 
-        library = partial(recursions_library, self.network, self._assumed_observed())
+        library = partial(recursions_library, self.network, self._assumed_observed(), self._method)
         name = name_of(self.network) if name is None else name
         return export(library, target, folder, name, functions, dtype)
 

@@ -27,6 +27,7 @@ def configure(parser: argparse.ArgumentParser, command: str) -> None:
     what.add_argument("--ucpd", metavar="NODE", help="export this node's UCPD instead")
     add("--width", help="the sd of the UCPD's bumps; a name makes it a parameter")
     add("--scale", choices=["peak", "mass"], help="what the UCPD matches (default peak)")
+    add("--method", choices=["ekf", "ukf"], help="export an extended or unscented Kalman filter")
     add("--to", choices=target_names(), default="c", help="the language (default c)")
     add_list(parser, "--functions", "NAME", "write only these, such as loglik or step (default: all)")
     add(
@@ -42,11 +43,17 @@ def configure(parser: argparse.ArgumentParser, command: str) -> None:
 def _export(args: argparse.Namespace) -> None:
     if args.ucpd is None and (args.width or args.scale):
         raise Error("--width and --scale describe a UCPD. Add --ucpd NODE, or leave them out.")
+    if args.method and (args.cpd or args.ucpd):
+        raise Error("--method describes a filter. Leave it out, or leave out --cpd and --ucpd.")
     model = symbcpd.load(args.model)
     if args.ucpd is not None:
         subject: Any = symbcpd.unify(model, args.ucpd, args.width, args.scale or "peak")
     else:
-        subject = model.compile(names_in(args.observed, model.nodes)) if args.cpd is None else model[args.cpd]
+        subject = (
+            model.compile(names_in(args.observed, model.nodes), method=args.method)
+            if args.cpd is None
+            else model[args.cpd]
+        )
     options = {"name": args.name, "functions": names_in(args.functions), "dtype": args.dtype}
     files = list(map(str, subject.export(args.to, args.output, **options)))
     if args.json:

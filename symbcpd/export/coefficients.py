@@ -21,7 +21,18 @@ from symbcpd.inference.core.conditions import less
 from symbcpd.inference.core.factors import logs_of
 from symbcpd.inference.core.problem import stationary_label
 from symbcpd.kernels.ir.builder import Block
-from symbcpd.kernels.ir.program import Axis, Entry, Program, Tensor, While, constant, mentioned, where
+from symbcpd.kernels.ir.program import (
+    Axis,
+    Entry,
+    Program,
+    Statement,
+    Tensor,
+    While,
+    constant,
+    mentioned,
+    where,
+)
+from symbcpd.kernels.ir.program import written as written_by
 from symbcpd.kernels.ir.tensors import axes_over, whole
 from symbcpd.network.accuracy import guarded
 from symbcpd.network.graph import Network, Values
@@ -44,27 +55,32 @@ def derive_coefficients(
     known: Mapping[str, Coefficient],
     programs: Iterable[Program],
     single: bool = False,
+    prelude: Sequence[Statement] = (),
 ) -> Coefficients:
     """Derive the parameters of `programs`. `network` has trial values, and `written` the user's.
 
-    With `single`, the checks allow for the rounding of float32.
+    With `single`, the checks allow for the rounding of float32. The `prelude` derives further parameters.
     """
     deriver = _Deriver(network, written.parameters, single)
     needed = sorted({tensor for each in programs for tensor in each.parameters}, key=lambda each: each.name)
     _refuse_lost_digits(network, known.values())
     logged = {logs_of(each.tensor): each for each in known.values()}
-    for tensor in needed:
+    for tensor in sorted(
+        {*needed, *mentioned(prelude)} - written_by(prelude) - {FAULT}, key=lambda each: each.name
+    ):
         if tensor in logged:
             deriver.block.set(whole(tensor), sp.log(whole(deriver.tensor(logged[tensor]))))
         else:
             deriver.tensor(known[tensor.name])
     body = deriver.block.statements
+    body += prelude
     used = mentioned(body)
     arguments = [each for each in deriver.arguments.values() if each.tensor in used]
     deriver.checks.of_network(network, arguments)
     parameters = [*(each.tensor for each in arguments), *deriver.constants]
-    outputs = dict.fromkeys([*needed, *(each.tensor for each in known.values() if each.name in deriver.done)])
-    program = Program(name="prepare", parameters=parameters, body=body, outputs=[*outputs, FAULT])
+    filled = () if prelude else (each.tensor for each in known.values() if each.name in deriver.done)
+    outputs = dict.fromkeys([*needed, *filled])
+    program = Program(name="prepare", parameters=parameters, body=body, outputs=[*(outputs | {FAULT: None})])
     return Coefficients(arguments, deriver.constants, program, deriver.checks.faults)
 
 
@@ -123,15 +139,17 @@ class _Deriver:
             self._fill(coefficient, tensor[axes])
         return tensor
 
-    def _tabulated(self, parents: Sequence[Variable], lists: Sequence[Any]) -> Entry:
+    def _tabulated(self, parents: Sequence[Variable], lists: Any) -> Entry:
         """A `validity.Tabulate`."""
+        if isinstance(lists, sp.Basic):
+            return self.block.let("checked", (), self._formula(lists, (), ()))
         formulas = np.frompyfunc(lowered, 1, 1)(np.array(lists, object))
         symbols = set().union(*(each.free_symbols for each in formulas.flat if isinstance(each, sp.Basic)))
         finite = [each for each in parents if symbols & {each.symbol, each.position}]
         # No formula can hold a name with a backquote in it.
         states = (tuple(map(Fraction, range(size))) for size in formulas.shape)
         counting = (Variable(f"`axis {at}`", "finite", each) for at, each in enumerate(states))
-        name, formulas = f"checked {len(self.checks.faults)}", formulas[(None,) * len(finite)]
+        name, formulas = f"checked {len(self.block.statements)}", formulas[(None,) * len(finite)]
         coefficient = Coefficient(name, (*finite, *counting), formulas, self.network.values)
         self._fill(coefficient, out := whole(coefficient.tensor))
         return out

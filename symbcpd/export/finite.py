@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import sympy as sp
 
 from symbcpd.errors import LimitError
 from symbcpd.export.library import SUMMARIES, Derivation, Features, Output, Routine, Stepper, with_outputs
@@ -17,15 +18,24 @@ from symbcpd.inference.discrete.fallbacks import semirings_for
 from symbcpd.inference.discrete.plan.planner import Problem, build_problem
 from symbcpd.inference.discrete.recursions import programs
 from symbcpd.inference.discrete.recursions.log_semirings import Logarithmic, Watchful
-from symbcpd.inference.discrete.recursions.semirings import Semiring
+from symbcpd.inference.discrete.recursions.semirings import (
+    FAR_OUT,
+    Bracketed,
+    Scaled,
+    Semiring,
+    SemiringElement,
+)
+from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Entry, Program, Tensor
+from symbcpd.kernels.ir.tensors import Scope, axes_of
 from symbcpd.network.ancestry import beyond_finite
 from symbcpd.network.graph import Network
+from symbcpd.symbolic.floats.operations import LogAddExp
 
 _EXAMPLE_STEPS = 8
 _EXAMPLE_PRODUCTS = 5000  # Larger models get fewer steps, to keep their self-test short.
 _VITERBI = "The log joint probability of the best path with the data, and that path."
-_NOTATION = "where alpha is P(states at t, data up to t) and beta is P(later data | states at t)."
+_FORWARD, _BACKWARD = "where alpha is P(states at t, data up to t)", "beta is P(later data | states at t)"
 _MOST_SUMS_SHOWN = 30
 _ELIMINATION = "Each step multiplies the CPDs, and sums out one variable at a time: variable elimination."
 _GUARD = (
@@ -33,6 +43,19 @@ _GUARD = (
     "If that is not negligible, it is done again in logs."
 )
 _NOISE = " Where rounding may have hidden the noise of a Gaussian, the log-likelihood is NaN."
+
+
+class _PlainLogs(Logarithmic):
+    """Logs that are never rescaled, in which a sum of two terms is one operation."""
+
+    def rescale(self, block: Block, table: SemiringElement) -> None:
+        pass
+
+    def _sum(self, block: Block, scope: Scope, value: sp.Expr, support: Entry | None) -> Entry:
+        summed = [axis for axis in axes_of(value) if axis not in scope]
+        if [axis.size for axis in summed] != [2]:
+            return super()._sum(block, scope, value, support)
+        return block.let("sum", scope, LogAddExp(*(value.xreplace({summed[0]: sp.S(at)}) for at in (0, 1))))
 
 
 def finite_recursions(network: Network, observed: tuple[str, ...], features: Features) -> Derivation:
@@ -68,7 +91,12 @@ def finite_recursions(network: Network, observed: tuple[str, ...], features: Fea
         return outputs("the probability of each of", (programs.posterior_of(each, last) for each in scopes))
 
     # Plain logs will do: their rounding is small beside the log-likelihood, if not beside a posterior.
-    likelihoods = attempts(programs.likelihood, logs=Logarithmic(ranked=ranked, **guards))
+    likelihoods = attempts(
+        programs.likelihood,
+        logs=(_PlainLogs if features.compiled and not features.is_single else Logarithmic)(
+            ranked=ranked, **guards
+        ),
+    )
     routines = [Routine("loglik", SUMMARIES["loglik"], likelihoods)]
     references = {"loglik": programs.likelihood(plan, Semiring(ranked=ranked))}
     is_static = not plan.first  # Then smoothing is filtering, and so is a step.
@@ -102,9 +130,17 @@ def finite_recursions(network: Network, observed: tuple[str, ...], features: Fea
     unread: Any = None  # The equations are only printed.
     is_short = len(plan.steady.order.contractions) <= _MOST_SUMS_SHOWN
     affordable = _EXAMPLE_PRODUCTS // (plan.steady.order.cost + 1)
+    formulas = [_ELIMINATION]
+    if is_short:
+        equations = str(recursions(problem, unread)).splitlines()
+        if features.wants("smooth", "gradient"):
+            formulas = [*equations, f"{_FORWARD} and {_BACKWARD}."]
+        else:
+            formulas = [*(each for each in equations if not each.startswith("beta")), f"{_FORWARD}."]
     return Derivation(
-        formulas=[*str(recursions(problem, unread)).splitlines(), _NOTATION] if is_short else [_ELIMINATION],
+        formulas=formulas,
         routines=routines,
+        constants=_thresholds(features.is_single),
         arithmetic=_GUARD + _NOISE * bool(noise.guarded),
         stepper=stepper,
         gradient=attempts(programs.gradient, coefficients) if features.gradient else [],
@@ -114,6 +150,20 @@ def finite_recursions(network: Network, observed: tuple[str, ...], features: Fea
         references=references,
         example_steps=len(plan.first) + int(np.clip(affordable, 2, _EXAMPLE_STEPS)),
     )
+
+
+def _thresholds(is_single: bool) -> dict[float, tuple[str, str]]:
+    scaled: Any
+    scaled, bracketed = (in_single(each) if is_single else each for each in (Scaled(), Bracketed()))
+    found = {
+        scaled._SMALL: ("RESCALE_BELOW", "probabilities are rescaled below this"),
+        bracketed._SMALL: ("RESCALE_SUM_BELOW", "probabilities are rescaled below this sum"),  # type: ignore[attr-defined]
+        scaled._LOSS: ("UNDERFLOW_LOSS", "the most that a step loses to underflow"),
+        scaled._TOLERANCE: ("MOST_LOSS", "the relative loss that is negligible"),
+        2**26: ("FARTHEST_LOG", "a log-weight this far down has lost half its digits"),
+        -FAR_OUT: ("FAR_OUT", "a log-density this far down cannot tell states apart"),
+    }
+    return {float(value): each for value, each in found.items()}
 
 
 def _allowing_missing(network: Network, situation: Situation) -> Problem:

@@ -10,7 +10,7 @@ from symbcpd.errors import Error
 from symbcpd.inference.core.coefficients import Coefficient
 from symbcpd.inference.core.problem import column_of
 from symbcpd.inference.core.runtime import LOGLIK
-from symbcpd.kernels.ir.program import Program, Tensor
+from symbcpd.kernels.ir.program import Program, Statement, Tensor
 from symbcpd.network.distributions.record import Kind
 from symbcpd.network.variables import Variable
 from symbcpd.symbolic.reader import suggestion
@@ -26,6 +26,7 @@ SUMMARIES = {
 }
 FAULT = Tensor("fault")
 """An output of `Coefficients.program`: 0 for valid parameters, and else a place in `faults`, from 1."""
+InDoubles = Callable[[str, Any], Any]
 
 
 class Argument(NamedTuple):
@@ -90,6 +91,13 @@ class Stepper(NamedTuple):
     resuming: Program
     carried: Sequence[Tensor]
     outputs: Sequence[Output]
+    in_place: bool = False
+    """Whether the two are one program without rows, which reads each column's value in `now(column)`, and if
+    the step succeeds updates `carried` itself. Those then include the number of steps and `LOGLIK`."""
+
+
+def now(column: Tensor) -> Tensor:
+    return Tensor(f"now {column.name}", column.shape, integer=column.integer)
 
 
 class Coefficients(NamedTuple):
@@ -127,6 +135,10 @@ class Routines:
     gradient_checks: Sequence[Program] = ()
     zeros: Mapping[Tensor, np.ndarray] = field(default_factory=dict)
     """For each coefficient whose zeros compiled code may skip, where they are."""
+    constants: Mapping[float, tuple[str, str]] = field(default_factory=dict)
+    """A name and a meaning for the thresholds in the programs."""
+    headings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """By program and then by tensor, a comment on the statements that make it."""
 
     @property
     def programs(self) -> list[Program]:
@@ -162,7 +174,9 @@ class Derivation(Routines):
     references: Mapping[str, Program]
     """For each function, the program that computes the self-test's expected values in high precision."""
     example_steps: int
-    in_doubles: Callable[[str, Any], Any] | None = None
+    prelude: Sequence[Statement] = ()
+    """Statements for `prepare`, whose results the programs take as parameters."""
+    in_doubles: InDoubles | None = None
     """From a routine's name and data, its outputs by another method, where its reference would be slow."""
 
 
@@ -189,7 +203,7 @@ class ExportLibrary(Routines):
 
     def opening(self) -> list[str]:
         """The paragraphs that open a file: its title, `MARK`, and the formulas that the code implements."""
-        return [f"{self.title:.200}", "", f"{MARK}.", "", *(f" {formula}" for formula in self.formulas)]
+        return [f"{self.title:.200}", f"{MARK}.", "", *(f" {formula}" for formula in self.formulas)]
 
     def describe_data(self, name_of: Callable[[Column], str]) -> Iterator[str]:
         """Paragraphs that say what each column of the data holds."""

@@ -1,9 +1,10 @@
 """A network's likelihood, filter, smoother and Viterbi decoder as an `ExportLibrary`."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
 
-from symbcpd.errors import Error, located
+from symbcpd.errors import Error, ModelError, located
 from symbcpd.export.coefficients import derive_coefficients
 from symbcpd.export.examples import draw_data, evaluate, started_at_means, with_trial_values
 from symbcpd.export.finite import finite_recursions
@@ -17,36 +18,58 @@ from symbcpd.export.library import (
     Routine,
     Routines,
     as_column,
+    now,
 )
+from symbcpd.export.short_filters import needs_no_safeguards, short_recursions
 from symbcpd.inference.core.coefficients import MANY
+from symbcpd.inference.core.problem import NoExactRecursion
 from symbcpd.inference.core.runtime import LOGLIK
+from symbcpd.inference.dispatch import check_linearised
 from symbcpd.inference.kalman.recognition import divide
+from symbcpd.inference.nonlinear.method import BROKEN
 from symbcpd.network.cpds import Formulas
 from symbcpd.network.graph import Network
 
 _MAX_LISTED = 8  # distributions of one CPD
 
 
-def recursions_library(written: Network, observed: tuple[str, ...], features: Features) -> ExportLibrary:
-    """By the Kalman recursions if a Gaussian node is hidden, and else by the forward-backward algorithm."""
+def recursions_library(
+    written: Network, observed: tuple[str, ...], method: str | None, features: Features
+) -> ExportLibrary:
+    """By the `method`; or by the Kalman recursions if a Gaussian node is hidden, else by forward-backward."""
+    check_linearised(method, "export")
     if all(written.nodes[name].input for name in observed):
         raise Error("no node is observed, so there is nothing to export. Name some (observed=, --observed).")
     network = with_trial_values(written)
-    with located(network.source):
-        gaussian = divide(network, observed, frozenset()).random
-    whole = (kalman_recursions if gaussian else finite_recursions)(network, observed, features)
+    gaussian = {name for name, node in network.nodes.items() if not (node.states or name in observed)}
+    if method is None:
+        try:
+            with located(network.source):
+                gaussian = {*divide(network, observed, frozenset()).random}
+        except NoExactRecursion as error:
+            raise NoExactRecursion(
+                f"{error} Or export an estimate, with the method 'ekf' or 'ukf'."
+            ) from None
+    if method is None and not gaussian:
+        whole = finite_recursions(network, observed, features)
+    elif method or features.is_single or (features.compiled and needs_no_safeguards(network, observed)):
+        whole = short_recursions(network, observed, features, method)
+    else:
+        whole = kalman_recursions(network, observed, features)
     found = replace(whole.only(features), formulas=[*whole.formulas, *_cpds(network)])
     taken = {tensor for program in found.programs for tensor in program.inputs}
     columns = [as_column(network.nodes[name], incomplete=name in found.incomplete) for name in observed]
-    columns = [column for column in columns if column.tensor in taken]
+    columns = [column for column in columns if {column.tensor, now(column.tensor)} & taken]
     return ExportLibrary(
         **{each.name: getattr(found, each.name) for each in fields(Routines)},
-        title=network.title or "Forward and backward recursions",
+        title=network.title or ("A Gaussian filter" if gaussian else "Forward and backward recursions"),
         coefficients=derive_coefficients(
-            network, written, found.coefficients, found.programs, features.is_single
+            network, written, found.coefficients, found.programs, features.is_single, found.prelude
         ),
         columns=columns,
-        example=_example(started_at_means(network, gaussian), found, columns, whole.routines[:2][-1]),
+        example=_example(
+            started_at_means(network, gaussian), found, columns, whole.routines[:2][-1], features.dtype
+        ),
     )
 
 
@@ -58,9 +81,12 @@ def _cpds(network: Network) -> Iterator[str]:
             yield f"{node.name} follows {' or '.join(map(str, node.cpd.distributions))}"
 
 
-def _example(network: Network, found: Derivation, columns: Sequence[Column], filtering: Routine) -> Example:
+def _example(
+    network: Network, found: Derivation, columns: Sequence[Column], filtering: Routine, dtype: str
+) -> Example:
     """`filtering` is the routine whose results the steps should give."""
     data = draw_data(network, columns, found.example_steps)
+    data = {name: x.astype(dtype).astype(float) if x.dtype.kind == "f" else x for name, x in data.items()}
     logliks, outputs, other = {}, {}, []
     asked = {routine.name: routine for routine in found.routines}
     asked |= {"step": filtering} if found.stepper else {}
@@ -70,6 +96,8 @@ def _example(network: Network, found: Derivation, columns: Sequence[Column], fil
         else:
             values = evaluate(found.references[routine.name], found.coefficients, columns, data)
         logliks[name] = values[LOGLIK.name].item()
+        if found.headings and not math.isfinite(logliks[name]):
+            raise ModelError(f"the self-test draws its data from the model, and {BROKEN}")
         outputs[name] = {
             each.label: values[each.tensor.name].ravel() if each.scalar else values[each.tensor.name]
             for each in routine.outputs

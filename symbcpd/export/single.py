@@ -7,9 +7,10 @@ import sympy as sp
 from symbcpd.inference.core.conditions import less
 from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.inference.discrete.recursions.semirings import Bracketed, Scaled, Semiring
-from symbcpd.kernels.ir.program import Let, Program, Scan, Tensor, map_lets, where
+from symbcpd.kernels.ir.program import Entry, Let, Program, Scan, Tensor, map_lets, where
 
 _TWO = sp.Integer(2)
+_LOST = Tensor("loglik lost")[()]
 
 
 class _SingleScaled(Scaled):
@@ -29,24 +30,23 @@ def in_single(semiring: Semiring) -> Semiring:
     return kind(**{each.name: getattr(semiring, each.name) for each in fields(semiring)})
 
 
+def kahan_step(total: Entry, amount: sp.Expr) -> tuple[list[Let], list[Let]]:
+    """Statements that set `total` to `LOGLIK + amount` by Kahan's summation; and that keep its loss."""
+    term, kept = (Tensor(name)[()] for name in ("compensated term", "term as added"))
+    adding = [Let(term, amount + _LOST), Let(total, LOGLIK[()] + term), Let(kept, total - LOGLIK[()])]
+    return adding, [Let(_LOST, term - kept)]
+
+
 def compensated(program: Program) -> Program:
     """With Kahan's summation of the log-likelihood over the steps, whose error does not grow with them."""
-    total, lost, term, new, kept = (
-        LOGLIK[()],
-        *(Tensor(f"sum {name}")[()] for name in ("lost", "term", "new", "kept")),
-    )
+    old, new = LOGLIK[()], Tensor("total loglik")[()]
 
     def change(let: Let) -> list[Let]:
-        if let.out != total or not let.expr.is_Add or total not in let.expr.args:
+        if let.out != old or not let.expr.is_Add or old not in let.expr.args:
             return [let]
+        adding, (keeping,) = kahan_step(new, sp.Add(*(each for each in let.expr.args if each != old)))
         is_finite = less(sp.Abs(new, evaluate=False), sp.oo)
-        return [
-            Let(term, sp.Add(*(each for each in let.expr.args if each != total), lost)),
-            Let(new, total + term),
-            Let(kept, new - total),
-            Let(lost, where(is_finite, term - kept, 0)),
-            Let(total, new),
-        ]
+        return [*adding, Let(_LOST, where(is_finite, keeping.expr, 0)), Let(old, new)]
 
     body = [map_lets([each], change)[0] if isinstance(each, Scan) else each for each in program.body]
-    return replace(program, body=[Let(lost, 0), *body])
+    return replace(program, body=[Let(_LOST, 0), *body])

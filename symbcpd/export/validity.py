@@ -19,15 +19,17 @@ from symbcpd.network.rows import SILENT_MISS
 from symbcpd.network.stationary import transition_of
 from symbcpd.network.variables import Variable
 
-Tabulate = Callable[[Sequence[Variable], Sequence[Any]], Entry]
+Tabulate = Callable[[Sequence[Variable], Any], Entry]
 """Computes nested lists of formulas for each state of some parents, which are the result's first axes."""
 
 _ROUNDING = sp.Rational(1, 10**12)  # of a correlation
 _SINGLE_ROUNDING = sp.Rational(1, 10**5)  # of a correlation or a row's sum, in float32
+_FEW = 4  # conditions, which are tested without a loop
 _LEAST_VARIANCE = sp.Rational(1, 10**300)
 # After 2^45 steps, what is left of a root of modulus 1 - 1e-12, the library's limit.
 _SQUARINGS, _DECAYED = 45, sp.Rational(5, 10**16)
 _SIGNS = {"positive": sp.Gt, "nonnegative": sp.Ge, "negative": sp.Lt, "nonpositive": sp.Le, "nonzero": sp.Ne}
+_SEMIDEFINITE = "the covariance must be positive semidefinite"
 _size = partial(sp.Abs, evaluate=False)
 
 
@@ -42,7 +44,7 @@ class Checks:
 
     def require(self, holds: sp.Basic, fault: str) -> None:
         """Report `fault` unless the condition holds at every value of its axes."""
-        self.faults.append(fault)
+        self.faults += [fault] * (self.faults[-1:] != [fault])
         self._block.set(FAULT[()], where(holds, FAULT[()], len(self.faults)), "max")
 
     def of_network(self, network: Network, arguments: Sequence[Argument]) -> None:
@@ -79,12 +81,21 @@ class Checks:
     def _of_cpd(self, cpd: Cpd, place: str, unused: Collection[str]) -> None:
         """Check a CPD's arguments. Those that depend on data are checked in the recursions instead."""
         unknown = {*unused, *(symbol.name for parent in cpd.numeric for symbol in parent.symbols)}
+        states = [symbol for parent in cpd.finite for symbol in (parent.symbol, parent.position)]
         groups: dict[Any, dict[Any, None]] = defaultdict(dict)
-        for kind, formulas in (pair for row in _distributions(cpd) for pair in _demands(row)):
+        for kind, formulas in (pair for row in _distributions(cpd) for pair in _demands(row, self._rounding)):
             symbols = sp.Tuple(*sp.flatten([formulas])).atoms(sp.Symbol)
             if symbols and not any(each.name in unknown or each == BOUND for each in symbols):
                 groups[kind][formulas] = None
         for (kind, *details), group in groups.items():
+            if (
+                kind not in ("number", "row", "covariance")
+                and len(group) <= _FEW
+                and not sp.Tuple(*group).has(*states)
+            ):
+                tests = (kind(self._tabulate((), each), 0, evaluate=False) for each in group)
+                self.require(sp.And(*tests), f"{place}: {details[0]}")
+                continue
             values = self._tabulate(cpd.finite, list(group))
             if kind == "number":
                 is_finite = less(_size(values), sp.oo)
@@ -97,8 +108,8 @@ class Checks:
                 self.require(kind(values, 0, evaluate=False), f"{place}: {details[0]}")
 
     def _is_distribution(self, rows: Entry, fault: str) -> None:
-        terms = where(sp.Ge(rows, 0, evaluate=False), rows, sp.nan)
-        total = self._block.let("row total", rows.index[:-1], terms, "sum")
+        self.require(sp.Ge(rows, 0, evaluate=False), fault)
+        total = self._block.let("row total", rows.index[:-1], rows, "sum")
         self.require(less(_size(total - 1), self._miss), fault)
 
     def _is_covariance(self, matrices: Entry, place: str) -> None:
@@ -123,7 +134,7 @@ class Checks:
         reduced = where(is_inside, reduced, where(is_diagonal, 1, 0))
         step.set(rest, step.let("rest", rest.index, where(less(0, pivot), reduced, -1)))
         block.statements.append(While(sp.true, step.statements, i.size))
-        self.require(less(0, pivot), f"{place}: the covariance must be positive semidefinite")
+        self.require(less(0, pivot), f"{place}: {_SEMIDEFINITE}")
 
     def _decays(self, power: Entry, fault: str) -> None:
         """Require a spectral radius below 1: repeated squaring must take the matrix to 0."""
@@ -145,9 +156,40 @@ def _distributions(cpd: Cpd) -> Iterable[Distribution]:
     return cpd.distributions if isinstance(cpd, Formulas) else ()
 
 
-def _demands(distribution: Distribution) -> Iterator[tuple[tuple[Any, ...], Any]]:
+def _is_square(formula: sp.Expr) -> bool:
+    """Whether it is plainly 0 or more: a product of even powers."""
+    factors = sp.Mul.make_args(formula)
+    return all(
+        each.is_nonnegative if each.is_Number else each.is_Pow and each.exp.is_even for each in factors
+    )
+
+
+def _blocks(matrix: Sequence[Sequence[sp.Expr]]) -> Iterator[tuple[tuple[sp.Expr, ...], ...]]:
+    """The diagonal blocks of a covariance, whose elements are independent of those in the others."""
+    left = dict.fromkeys(range(len(matrix)))
+    while left:
+        block = [next(iter(left))]
+        for i in block:
+            left.pop(i)
+            block += [j for j in left if j not in block and (matrix[i][j] != 0 or matrix[j][i] != 0)]
+        yield tuple(tuple(matrix[i][j] for j in sorted(block)) for i in sorted(block))
+
+
+def _demands(distribution: Distribution, rounding: sp.Expr) -> Iterator[tuple[tuple[Any, ...], Any]]:
     """Each constraint, as (its kind, the formulas). Those of one kind can be checked together."""
-    yield from ((("covariance", len(matrix)), matrix) for matrix in distribution.matrices)
+    bounded = {
+        x.relation.lhs
+        for x in distribution.conditions
+        if x.relation.rel_op in (">", ">=") and x.relation.rhs == 0
+    }
+    for block in (block for matrix in distribution.matrices for block in _blocks(matrix)):
+        if len(block) > 2 or block[0][-1] != block[-1][0]:
+            yield ("covariance", len(block)), block
+            continue
+        (a, *_), (*_, d), b = block[0], block[-1], block[0][-1]
+        sides = [each for each in (a, d) if each not in bounded]
+        sides += [(1 + rounding) * a * d - b**2] * (len(block) == 2 and not _is_square(a * d - b**2))
+        yield from (((sp.Ge, _SEMIDEFINITE), each) for each in sides)
     yield from ((("row", len(row)), row) for row in distribution.rows if sp.Add(*row) != 1)
     for condition in distribution.conditions:
         relation = condition.relation

@@ -20,7 +20,7 @@ def model(parameters=None, title="", **nodes):
 
 def output_of(command, folder):
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
-    assert (done.returncode, done.stderr) == (0, ""), done.stdout
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout + done.stderr
     return done.stdout
 
 
@@ -29,8 +29,12 @@ def run_c(folder, name, main=None):
     if not shutil.which("cc"):
         pytest.skip("there is no C compiler")
     output_of(["cc", *STRICT, "-c", f"{name}.c"], folder)
+    if shutil.which("c++"):
+        output_of(
+            ["c++", "-std=c++11", *STRICT[1:-1], "-fsyntax-only", f"{name}.c", f"{name}_test.c"], folder
+        )
     output_of(["cc", *STRICT, f"{name}_test.c", f"{name}.o", "-lm"], folder)
-    assert output_of(["./a.out"], folder) == "ok\n"
+    assert output_of(["./a.out"], folder).endswith("ok\n")
     if main is None:
         return None
     includes = "".join(f"#include <{each}.h>\n" for each in ("complex", "math", "stdio", "stdlib"))

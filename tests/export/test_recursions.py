@@ -70,7 +70,7 @@ def test_c_keeps_the_guard_and_refuses_bad_data(tmp_path):
     assert_allclose(run_c(tmp_path, "stuck", main), expected, rtol=1e-10)
 
     source = tmp_path / "stuck.c"
-    source.write_text(source.read_text().replace(".mu = {0.0, 3.0}", ".mu = {0.0, 3.00001}"))
+    source.write_text(source.read_text().replace("{0.0, 3.0}, /* mu */", "{0.0, 3.00001},"))
     subprocess.run(["cc", "stuck.c", "stuck_test.c", "-lm"], cwd=tmp_path, check=True)
     assert subprocess.run(["./a.out"], cwd=tmp_path, capture_output=True).returncode == 1
     assert subprocess.run(
@@ -295,7 +295,7 @@ def test_a_static_network_answers_one_query_for_each_row(tmp_path):
     """
     steps = np.column_stack([np.log([0.4, 0.24, 0.24]), expected[::2]]).ravel()
     assert_allclose(run_c(tmp_path, "pair", main), [math.log(0.4 * 0.6), *expected, *steps])
-    assert (tmp_path / "pair.c").read_text().count("static void") == 5
+    assert (tmp_path / "pair.c").read_text().count("(const pair_model *model") == 5 + 5
 
 
 def test_a_posterior_that_an_outlier_would_round_away_comes_with_nan(tmp_path):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -66,6 +67,11 @@ def _are_numbers(*indices: Any) -> bool:
     return all(isinstance(each, int | sp.Integer) for each in indices)
 
 
+def _is_entry(expr: sp.Expr) -> bool:
+    """Whether it is an entry, or the negative of one."""
+    return isinstance(expr.args[1] if expr.is_Mul and expr.args[:-1] == (-1,) else expr, Entry)
+
+
 def joined(first: Array, second: Array, axis: int = 0) -> Array:
     """The two arrays end to end along `axis`."""
     size = first.shape[axis]
@@ -85,7 +91,9 @@ def joined(first: Array, second: Array, axis: int = 0) -> Array:
 class Writer:
     """Writes statements into `block`, except that what parameters alone decide goes into `prelude`."""
 
-    def __init__(self, style: Style, parameters: Sequence[Tensor], dtype: str = "float64") -> None:
+    def __init__(self, style: Style, parameters: Sequence[Tensor], dtype: str, exact: bool) -> None:
+        self.exact = exact
+        """Whether a variance may be 0."""
         self.style, self.is_scalar = style, style == "scalars"
         self.prelude = Block()
         self.block = self.prelude.sibling()
@@ -96,15 +104,24 @@ class Writer:
         """A heading for the statements that follow."""
         self.sections: dict[str, str] = {}
         """The heading under which each tensor was made, by its name."""
+        self.eliminations: list[tuple[Array, Array]] = []
+        """Each covariance that was factored, with its pivots."""
         self._names: Counter[str] = Counter()
+        self._taken: set[str] = set()
+        self._known: dict[sp.Expr, Entry] = {}
         self._is_looping = False
 
     def is_fixed(self, expr: sp.Basic) -> bool:
         return all(type(each) is Axis or each in self.fixed for each in symbols_of(expr))
 
     def _unique(self, name: str) -> str:
-        self._names[name] += 1
-        return name if self._names[name] == 1 else f"{name}{self._names[name]}"
+        """The name, with a number before its indices if it is taken: "gain 0", "gain2 0"."""
+        stem, own = name.rstrip(" 0123456789") if " " in name and name.split()[-1].isdigit() else name, name
+        while own in self._taken:
+            self._names[name] += 1
+            own = f"{stem}{self._names[name] + 1}{name[len(stem) :]}"
+        self._taken.add(own)
+        return own
 
     def tensor(self, name: str, shape: Sequence[int] = (), fixed: bool = False) -> Tensor:
         tensor = Tensor(self._unique(name), shape)
@@ -122,8 +139,13 @@ class Writer:
 
     def scalar(self, name: str, expr: Any) -> sp.Expr:
         expr = sp.S(expr)
-        is_plain = expr.is_number or (isinstance(expr, Entry) and self.is_scalar)
-        return expr if is_plain else self.let(name, (), expr)
+        is_plain = expr.is_number or (self.is_scalar and _is_entry(expr))
+        if is_plain or expr in self._known:
+            return self._known.get(expr, expr)
+        found = self.let(name, (), expr)
+        if found.tensor in self.fixed and self.is_scalar:
+            self._known[expr] = found
+        return found
 
     def total(self, name: str, count: int, term: Formula) -> sp.Expr:
         """The sum of `term(k)` for k below `count`."""
@@ -133,10 +155,12 @@ class Writer:
         """Compute each entry. With `over`, `entry` takes a further index, and is summed over so many."""
         shape = tuple(shape)
         if self.is_scalar:
-            table, name = np.empty(shape, object), self._unique(name) if shape else name
+            table, stem = np.empty(shape, object), ""
             for index in np.ndindex(shape):
                 value = entry(*index) if over is None else sp.Add(*(entry(*index, k) for k in range(over)))
-                table[index] = self.scalar(" ".join([name, *map(str, index)]), value)
+                if not (stem or isinstance(value := sp.S(value), Entry) or value.is_number):
+                    stem = self._unique(name) if shape else name
+                table[index] = self.scalar(" ".join([stem, *map(str, index)]), value)
             return Array(shape, lambda *index: table[index])
         if 0 in shape:
             return zeros(*shape)
@@ -186,13 +210,22 @@ class Writer:
         if self.style != "loops" or len(order) == 1:
             yield from order
             return
-        outer, counter = self.block, self.block.new("pivot", (), integer=True)
-        is_fixed = outer is self.prelude
-        with counting(outer, counter, 0, len(order), len(order)) as self.block:
-            self._is_looping, prelude = True, self.prelude
-            self.prelude = self.block if is_fixed else prelude
+        yield from self.loop("pivot", len(order))
+
+    def loop(self, name: str, count: int) -> Iterator[sp.Expr]:
+        """Gives its counter once, while the loop's body is being written."""
+        outer, prelude, counter = self.block, self.prelude, self.block.new(name, (), integer=True)
+        with counting(outer, counter, 0, count, count) as self.block:
+            self._is_looping, self.prelude = True, self.block if outer is prelude else prelude
             yield counter
         self.block, self.prelude, self._is_looping = outer, prelude, False
+
+    @contextmanager
+    def branch(self, condition: sp.Basic) -> Iterator[None]:
+        outer = self.block
+        with outer.when(condition) as self.block:
+            yield
+        self.block = outer
 
     def for_formulas(self, formulas: Any) -> "Writer":
         """This writer; or if these formulas are fixed, one that writes everything into the prelude."""
@@ -201,10 +234,15 @@ class Writer:
         return other if all(map(self.is_fixed, np.ravel(formulas))) else self
 
     def listed(self, name: str, formulas: Any) -> Array:
-        """Nested lists of formulas. A parameter that stands whole among them is not taken apart."""
+        """Nested lists of formulas."""
         table = np.array(formulas, object)
         if self.is_scalar:
             return self.array(name, table.shape, lambda *index: table[index])
+        return self.tabled(name, table)
+
+    def tabled(self, name: str, formulas: Any) -> Array:
+        """As `listed`, for any index. A parameter that stands whole among the formulas is not taken apart."""
+        table = np.array(formulas, object)
         if all(each == table.flat[0] for each in table.flat):
             value = self.scalar(name, table.flat[0])
             return Array(table.shape, lambda *_: value)

@@ -45,13 +45,18 @@ class Update(NamedTuple):
     innovations: Array
 
 
-def reciprocal(write: Writer, name: str, variance: sp.Expr) -> sp.Expr:
+def reciprocal(write: Writer, name: str, variance: sp.Expr, may_vanish: bool) -> sp.Expr:
     """1 / variance, or 0 for a part that does not vary."""
     if variance == 0:
         return variance
+    is_plain = variance.is_number or not may_vanish
     return write.scalar(
-        name, 1 / variance if variance.is_number else where(less(write.tiny, variance), 1 / variance, 0)
+        name, 1 / variance if is_plain else where(less(write.tiny, variance), 1 / variance, 0)
     )
+
+
+def is_diagonal(matrix: Sequence[Sequence[sp.Expr]]) -> bool:
+    return all(each == 0 for i, row in enumerate(matrix) for j, each in enumerate(row) if i != j)
 
 
 def factored(
@@ -60,7 +65,7 @@ def factored(
     """The LDL' factors of a matrix of formulas. It may be singular; an indefinite one gets a NaN."""
     table, size = np.array(covariance, object), len(covariance)
     write = write.for_formulas(table)
-    if all(each == 0 for (i, j), each in np.ndenumerate(table) if i != j):
+    if is_diagonal(covariance):
         return Factor(identity(size, size), write.listed(f"{name} variance", list(table.diagonal())))
     return eliminated(write, name, write.listed(name, table), order)
 
@@ -72,29 +77,36 @@ def eliminated(write: Writer, name: str, given: Array, order: Sequence[int]) -> 
     def symmetric(i: Any, j: Any) -> sp.Expr:
         """Both halves count, so that a gradient is symmetric too."""
         i, j = sorted((i, j)) if write.is_scalar else (i, j)
-        return given[i, j] if write.style == "loops" else (given[i, j] + given[j, i]) / 2
+        return (
+            given[i, j]
+            if write.style == "loops" or given[i, j] == given[j, i]
+            else (given[i, j] + given[j, i]) / 2
+        )
 
     rest = write.variable(f"{name} rest", Array(given.shape, symmetric))
     result = Factor(write.blank(f"{name} loading", size, size), write.blank(f"{name} variance", size))
     for k in write.pivots(order):
         own, first = rest[k, k], given[k, k]
         if own != first:
-            floor = ROUNDED_PIVOT * write.roundoff * first
-            own = where(
-                less(floor, own), own, where(sp.Le(-INDEFINITE_PIVOT * first, own, evaluate=False), 0, sp.nan)
-            )
+            is_rounding = sp.Le(-INDEFINITE_PIVOT * first, own, evaluate=False)
+            # The model's own checks have passed a fixed covariance.
+            otherwise = 0 if write.block is write.prelude else where(is_rounding, 0, sp.nan)
+            own = where(less(ROUNDED_PIVOT * write.roundoff * first, own), own, otherwise)
         own = write.scalar(f"{name} variance", own)
         column = write.array(f"{name} column", (size,), lambda i, k=k: rest[i, k])
         gain = _gains(write, f"{name} loading", column, own, k, done)
         write.put(result.loading, k, gain)
         write.put(result.variance, k, own)
         rest = write.changed(f"{name} rest", rest, lambda i, j: rest[i, j] - gain[i] * column[j])
+    write.eliminations.append((given, result.variance))
     return result
 
 
-def _gains(write: Writer, name: str, shared: Array, own: sp.Expr, k: Any, done: set[int]) -> Array:
+def _gains(
+    write: Writer, name: str, shared: Array, own: sp.Expr, k: Any, done: set[int], may_vanish: bool = True
+) -> Array:
     """Each element's regression on pivot `k`: 1 for itself, and 0 for the pivots that are `done`."""
-    inverse, unit = reciprocal(write, "precision", own), identity(len(shared), len(shared))
+    inverse, unit = reciprocal(write, "precision", own, may_vanish), identity(len(shared), len(shared))
 
     def gain(i: Any) -> sp.Expr:
         is_later = sp.S(i not in done) if write.is_scalar else before(k, i)
@@ -125,7 +137,7 @@ def triangular(write: Writer, factor: Factor, order: Sequence[int]) -> Factor:
         shared = write.array(
             "covariance", (size,), lambda i, c: 0 if i in done else rest[i, c] * weighted[c], count
         )
-        gain = _gains(write, "regression", shared, own := shared[k], k, done)
+        gain = _gains(write, "regression", shared, own := shared[k], k, done, write.exact)
         write.put(result.loading, k, gain)
         write.put(result.variance, k, own)
         return write.changed("rest", rest, lambda i, c: 0 if i in done else rest[i, c] - gain[i] * pivot[c])
@@ -148,11 +160,11 @@ def covariance(write: Writer, factor: Factor, span: range) -> Array:
     loading = factor.loading.part(span, range(count))
     weighted = write.array("scaled", loading.shape, lambda i, c: loading[i, c] * factor.variance[c])
 
-    def term(i: Any, j: Any, c: Any) -> sp.Expr:
-        return 0 if write.is_scalar and i < j else weighted[i, c] * loading[j, c]
-
-    lower = write.array("cov", (len(span), len(span)), term, count)
-    return Array(lower.shape, lambda i, j: either(before(i, j), lower[j, i], lower[i, j]))
+    shape = len(span), len(span)
+    if write.is_scalar:
+        return Array(shape, lambda *at: sum(weighted[max(at), c] * loading[min(at), c] for c in range(count)))
+    lower = write.array("cov", shape, lambda i, j, c: weighted[i, c] * loading[j, c], count)
+    return Array(shape, lambda i, j: either(before(i, j), lower[j, i], lower[i, j]))
 
 
 def conditioned(
@@ -176,60 +188,3 @@ def conditioned(
     return Update(
         rest.part(elements), found.block(elements), found.variance.part(readings), rest.part(readings)
     )
-
-
-def bierman(
-    write: Writer,
-    mean: Array,
-    state: Factor,
-    errors: Array,
-    loading: Array,
-    noise: Factor,
-    order: Sequence[int],
-    exact: bool,
-) -> Update:
-    """As `conditioned`, by Bierman's update for one reading at a time, which has a third of the operations.
-
-    It is for the style "scalars", and for factors that are triangular, the state's in this `order`. Only with
-    `exact` may a reading have no noise.
-    """
-    count, parts = len(errors), range(len(state.variance))
-    rows = [[each[i, c] for c in parts] for each in (loading, state.loading) for i in range(len(each))]
-    values = [*(-errors[k] for k in range(count)), *(mean[i] for i in range(len(mean)))]
-    for k, j in ((a, b) for a in range(count) for b in range(a)):  # Make the readings' noises independent.
-        share = noise.loading[k, j]
-        rows[k] = [
-            write.scalar("white", own - share * other) for own, other in zip(rows[k], rows[j], strict=True)
-        ]
-        values[k] = write.scalar("white error", values[k] - share * values[j])
-    variances, totals = [state.variance[c] for c in parts], []
-
-    def inverse_of(total: sp.Expr) -> sp.Expr:
-        return reciprocal(write, "precision", total) if exact else write.scalar("precision", 1 / total)
-
-    for k in range(count):
-        write.section = f"Bierman's update of the mean and the factors, by reading {k}."
-        later, total = range(k + 1, len(rows)), noise.variance[k]
-        inverse, gain = inverse_of(total), dict.fromkeys(later, sp.S.Zero)
-        for c in (each for each in reversed(order) if rows[k][each] != 0):
-            weighted = write.scalar("weighted", variances[c] * rows[k][c])
-            shift = write.scalar("shift", rows[k][c] * inverse)
-            for i in later:
-                old, rows[i][c] = rows[i][c], write.scalar("loading", rows[i][c] - gain[i] * shift)
-                gain[i] = write.scalar("gain", gain[i] + old * weighted)
-            earlier, total = total, write.scalar("total", total + weighted * rows[k][c])
-            ratio = earlier * (inverse := inverse_of(total))
-            ratio = where(less(write.tiny, total), ratio, 1) if exact else ratio
-            variances[c] = write.scalar("variance", variances[c] * ratio)
-        totals.append(total)
-        values[k] = write.scalar("innovation", values[k])
-        score = write.scalar("score", values[k] * inverse)
-        for i in later:
-            values[i] = write.scalar("updated", values[i] - gain[i] * score)
-
-    def listed(entries: Any) -> Array:
-        table = np.array(entries, object)
-        return Array(table.shape, lambda *index: table[index])
-
-    factor = Factor(listed(rows[count:]), listed(variances))
-    return Update(listed(values[count:]), factor, listed(totals), listed(values[:count]))

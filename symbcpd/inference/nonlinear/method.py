@@ -27,16 +27,17 @@ from symbcpd.inference.core.runtime import (
 from symbcpd.inference.core.streaming import Together, Window
 from symbcpd.inference.discrete.method import FiniteMethod
 from symbcpd.inference.nonlinear import programs
-from symbcpd.inference.nonlinear.programs import CARRIED, Mode, outputs_of
+from symbcpd.inference.nonlinear.programs import CARRIED, outputs_of
 from symbcpd.inference.nonlinear.recognition import divide
 from symbcpd.inference.nonlinear.state_space import Problem, build_problem
+from symbcpd.inference.nonlinear.step import Mode
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 
 NAMES = {False: "extended Kalman", True: "unscented Kalman"}
 _ESTIMATED = Accuracy("estimated", {"stderr": np.array(math.nan)}, {})
 """Nothing is known of the error of linearising."""
-_BROKEN = (
+BROKEN = (
     "at the filter's estimate of the hidden nodes, a mean, its derivative or a spread is not finite, "
     "an sd is negative, or a reading has no variance. Correct the formula or the data, or start the hidden "
     "nodes where the formulas are smooth: a range and a bearing are not, at the sensor itself."
@@ -70,7 +71,7 @@ class Task:
             running = Attempt(self.problem, self._settings, programs.running_likelihood, self._mode)
             skipped = self.problem.plan.history * self._mode.resume
             refuse(
-                running, inputs, data.lengths, outputs[LOGLIK.name], place, skipped, lambda *_: Fault(_BROKEN)
+                running, inputs, data.lengths, outputs[LOGLIK.name], place, skipped, lambda *_: Fault(BROKEN)
             )
         tensors = ((name, outputs_of(span)) for name, span in self._spans.items())
         nodes = {name: MeanCov(outputs[mean.name], outputs[cov.name]) for name, (mean, cov) in tensors}

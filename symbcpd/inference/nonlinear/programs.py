@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import sympy as sp
 
@@ -14,7 +14,6 @@ from symbcpd.inference.nonlinear import factors
 from symbcpd.inference.nonlinear.adjoints import write_adjoints
 from symbcpd.inference.nonlinear.arrays import (
     Array,
-    Style,
     Writer,
     before,
     either,
@@ -25,7 +24,7 @@ from symbcpd.inference.nonlinear.arrays import (
 )
 from symbcpd.inference.nonlinear.factors import Factor
 from symbcpd.inference.nonlinear.state_space import StateSpace
-from symbcpd.inference.nonlinear.step import Filtered, Gaussian, StepWriter
+from symbcpd.inference.nonlinear.step import Filtered, Gaussian, Mode, StepWriter
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import (
     Axis,
@@ -43,19 +42,9 @@ from symbcpd.kernels.ir.tensors import axes_over, whole
 
 CARRIED = ("state mean", "state loading", "state variance")
 """The names of the tensors from which a filter can resume."""
-_MOST_AS_SCALARS, _MOST_AS_ARRAYS = 12, 32  # rows of the factors, the readings included
-
-
-class Mode(NamedTuple):
-    """The variant of a program."""
-
-    unscented: bool = False
-    resume: bool = False
-    """Whether the state is an input, and the first `history` steps only supply lagged values."""
-    exact: bool = True
-    """Whether a reading may have no noise."""
-    style: Style | None = None
-    dtype: str = "float64"
+MOST_AS_SCALARS, _MOST_AS_ARRAYS = 12, 32  # rows of the factors, the readings included
+MOST_CANCELLED = 2**22
+"""How much larger than a variance its terms may be, if it is to keep 9 digits."""
 
 
 class Forward:
@@ -67,16 +56,16 @@ class Forward:
     def __init__(
         self, space: StateSpace, mode: Mode, looks_back: bool = False, resolve: Callable = sp.S
     ) -> None:
-        self.space, self.mode, self.size = space, mode, len(space.state)
+        self.space, self.mode, self.resolve, self.size = space, mode, resolve, len(space.state)
         rows = self.size * (1 + looks_back) + len(space.readings)
         style = mode.style or (
-            "scalars" if rows <= _MOST_AS_SCALARS else "arrays" if rows <= _MOST_AS_ARRAYS else "loops"
+            "scalars" if rows <= MOST_AS_SCALARS else "arrays" if rows <= _MOST_AS_ARRAYS else "loops"
         )
         self._pattern: list[tuple[int, int]] = []
         # Written as scalars, the state has only those loadings that some step can make nonzero.
         while True:
-            self.write = Writer(style, space.parameters, mode.dtype)
-            step = StepWriter(space, self.write, mode.unscented, mode.exact, resolve)
+            self.write = Writer(style, space.parameters, mode.dtype, mode.exact)
+            step = StepWriter(space, self.write, mode, resolve)
             self.start = step.start()
             self.result: Filtered = step(self._previous(looks_back))
             self.state = Gaussian(
@@ -209,12 +198,13 @@ def smoothing(space: StateSpace, mode: Mode, wanted: Sequence[range], lag: int |
 
 
 def write_smoother(
-    forward: Forward, wanted: Sequence[range], lag: int | None = None
+    forward: Forward, wanted: Sequence[range], lag: int | None = None, tested: bool = False
 ) -> tuple[list[Statement], list[Tensor]]:
     """The backward pass of the Rauch-Tung-Striebel smoother, and its outputs.
 
     It carries the moments of the filtered state's parts, so it inverts no covariance and wraps no angle. With
-    a `lag` it carries them for each number of steps ahead, from 0 to `lag`.
+    a `lag` it carries them for each number of steps ahead, from 0 to `lag`. If it is `tested`, the
+    log-likelihood is NaN where the terms of a variance cancel.
     """
     n, (mean, factor, _) = forward.size, forward.result.state
     now, earlier = range(n), range(n, 2 * n)
@@ -248,6 +238,10 @@ def write_smoother(
         half = step.let("smoothed half", (a, j), own[a, k] * spread[(*longest, k, j)], "sum")
         full = step.let("smoothed covariance", (a, b), half * own[b, j], "sum")
         step.set(covariances[t, a, b], either(before(a, b), full.tensor[b, a], full))
+        if tested:
+            terms = step.let("smoothed terms", (a,), own[a, k] ** 2 * spread[(*longest, k, k)], "sum")
+            is_lost = less(MOST_CANCELLED * full.tensor[a, a], terms)
+            step.set(LOGLIK[()], LOGLIK[()] + step.let("lost", (), where(is_lost, sp.nan, 0), "sum"))
     shorter = [axis - 1 for axis in ahead]
     moved = step.let("earlier parts", (*ahead, i), gain[i, k] * parts[(*shorter, k)], "sum")
     half = step.let("earlier half", (*ahead, i, j), gain[i, k] * spread[(*shorter, k, j)], "sum")
@@ -264,7 +258,7 @@ def write_smoother(
 def gradient(space: StateSpace, mode: Mode) -> Program:
     """The derivative of the filter's log-likelihood in each parameter, by reverse mode through its steps."""
     rows = len(space.state) + len(space.readings)
-    forward = Forward(space, mode._replace(style="scalars" if rows <= _MOST_AS_SCALARS else "arrays"))
+    forward = Forward(space, mode._replace(style="scalars" if rows <= MOST_AS_SCALARS else "arrays"))
     write, carried = forward.write, forward.carried
     histories = {each: Tensor(f"all {each.name}", each.shape, rows=True) for each in carried}
     later = {each: Tensor(f"later {each.name}", each.shape) for each in carried}

@@ -13,11 +13,14 @@ import sympy as sp
 
 from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.factors import partials
+from symbcpd.inference.kalman.views import size_of
 from symbcpd.inference.nonlinear import factors
-from symbcpd.inference.nonlinear.arrays import Array, Writer, either, identity, joined, zeros
+from symbcpd.inference.nonlinear.arrays import Array, Style, Writer, either, identity, joined, zeros
+from symbcpd.inference.nonlinear.bierman import Bierman, Readings
 from symbcpd.inference.nonlinear.factors import Factor
 from symbcpd.inference.nonlinear.state_space import VECTOR, Case, Stage, StateSpace
-from symbcpd.kernels.ir.program import Axis, Entry, t, where
+from symbcpd.kernels.ir.program import Axis, Entry, missing, t, where
+from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.numbers import substitute
 
 _BETA = 2
@@ -30,12 +33,13 @@ class Gaussian(NamedTuple):
 
 
 class Linearised(NamedTuple):
-    """A stage's result: its mean, its loading on the parts that it started from, and its own noise."""
+    """A stage's result: its mean, its Jacobian, and its own noise."""
 
     mean: Array
-    loading: Array
-    noise: Factor
     jacobian: Array
+    noise: Factor
+    differences: Array | None
+    """From sigma points, its further loading on the parts that it started from."""
 
 
 class Filtered(NamedTuple):
@@ -45,33 +49,55 @@ class Filtered(NamedTuple):
     loglik: sp.Expr
     predicted: Gaussian
     observation: Linearised
-    update: factors.Update
+    variances: Array | None
+    """Those of the innovations, unless the readings are taken in a loop."""
 
 
-def wrapped(angle: sp.Expr, period: sp.Expr) -> sp.Expr:
+class Mode(NamedTuple):
+    """The variant of a program."""
+
+    unscented: bool = False
+    resume: bool = False
+    """Whether the state is an input, and the first `history` steps only supply lagged values."""
+    exact: bool = True
+    """Whether a node may have no noise, so that a variance of 0 must be allowed for."""
+    style: Style | None = None
+    dtype: str = "float64"
+    branches: bool = False
+    """Whether it runs as C, so that a branch may skip a missing reading."""
+
+
+def wrapped(angle: sp.Expr, period: sp.Expr, rarely: bool = False) -> sp.Expr:
     """The angle, moved by whole periods to within half a period of 0. A period of 0 leaves it."""
-    return angle - period * sp.floor(angle / period + sp.S.Half, evaluate=False) if period != 0 else angle
+    if period == 0:
+        return angle
+    period, inverse = (sp.Float(to_float(each)) if each.is_number else each for each in (period, 1 / period))
+    moved = angle - period * sp.floor(angle * inverse + sp.S.Half, evaluate=False)
+    return where(less(size_of(angle), period / 2), angle, moved) if rarely else moved
 
 
 class StepWriter:
     """Writes a step. The state may have further elements after the model's, which are carried along.
 
-    `resolve` replaces the step `t` and the data's entries in a formula. Only with `exact` may a reading have
-    no noise.
+    `resolve` replaces the step `t` and the data's entries in a formula.
     """
 
-    def __init__(
-        self, space: StateSpace, write: Writer, unscented: bool, exact: bool = True, resolve: Callable = sp.S
-    ) -> None:
+    def __init__(self, space: StateSpace, write: Writer, mode: Mode, resolve: Callable = sp.S) -> None:
         self.space, self.write, self._resolve = space, write, resolve
-        self._unscented, self._exact = unscented, exact
-        self._carried = 0
+        self._mode, self._unscented = mode, mode.unscented
+        self._carried, self._read = 0, self._read_by_all(space.observation)
 
     def order(self, size: int) -> Sequence[int]:
-        """The order of the pivots. Sigma points need the model's own; the reverse keeps more zeros."""
+        """The order of the pivots. Sigma points need the model's own.
+
+        The reverse keeps most zeros, and so is shortest. With the elements that are read first, Bierman's
+        update waits for only those pivots, which is a tenth faster where operations overlap.
+        """
         own = size - self._carried
-        is_reversed = self.write.is_scalar and not self._unscented
-        return [*reversed(range(own)), *range(own, size)] if is_reversed else range(size)
+        if self._unscented or not self.write.is_scalar:
+            return range(size)
+        first = [j for j in self._read if j < own] if self._mode.dtype == "float64" else []
+        return [*first, *(j for j in reversed(range(own)) if j not in first), *range(own, size)]
 
     def start(self) -> Gaussian:
         _, means, covariance = self.space.start
@@ -82,51 +108,98 @@ class StepWriter:
         space, write = self.space, self.write
         self._carried = len(state.mean) - len(space.state)
         for stage in space.stages:
-            write.section = (
-                "Predict: the mean, and the loadings of the new state on the old parts and the noise."
-            )
             state = self._ready(state, stage)
+            write.section = "Predict: the mean, and its loadings on the old parts and on the noise."
             found = self._linearised(state, _with_copies(stage, self._carried), "process")
-            state = Gaussian(found.mean, Factor(found.loading, state.factor.variance).plus(found.noise))
-        state = self._triangular(state) if write.is_scalar else self._ready(state, space.observation)
-        write.section = "The readings' predictions and loadings. A missing one has none, and a variance of 1."
-        absent = list(map(self._resolve, space.absent))
-        seen = write.listed("seen", [where(each, 0, 1) for each in absent])
-        is_absent = Array(seen.shape, lambda k: absent[k] if write.is_scalar else equal(seen[k], 0))
-        found = self._linearised(
-            state, _with_copies(space.observation, 0, self._carried), "sensor", is_absent
+            moved = Factor(self._loading("moved", found, state), state.factor.variance)
+            state = Gaussian(found.mean, moved.plus(found.noise))
+        state, stage = (
+            self._ready(state, space.observation),
+            _with_copies(space.observation, 0, self._carried),
         )
-        update = self._updated(state, found, self._errors(found.mean, is_absent))
+        result = (self._update_in_a_loop if self._read else self._update)(state, stage)
+        self._carried = 0
+        return result
+
+    def _read_by_all(self, stage: Stage) -> list[int]:
+        """If one loop serves the readings as well as a formula for each, the elements that they read."""
+        if not (self._mode.branches and self.write.is_scalar) or (self._unscented and not stage.is_linear):
+            return []
+        first, *others = (
+            [
+                j
+                for j, x in enumerate(row)
+                if x != 0 or any(case.means[k].has(VECTOR[j]) for case in stage.cases)
+            ]
+            for k, row in enumerate(stage.weights)
+        )
+        are_alike = others and all(each == first for each in others)
+        return first if are_alike and all(factors.is_diagonal(case.noise) for case in stage.cases) else []
+
+    def _update_in_a_loop(self, state: Gaussian, stage: Stage) -> Filtered:
+        self.write.section = "The readings' errors, and their slopes in the state."
+        found, space = self._linearised(state, stage, "sensor"), self.space
+        errors = self._errors(found.mean, Array(found.mean.shape, lambda _: sp.false))
+        values = (
+            x if absent in (sp.false, missing(x)) else where(absent, sp.nan, x)
+            for x, absent in zip(space.readings, space.absent, strict=True)
+        )
+        every, tabled, read = range(len(errors)), self.write.tabled, self._read
+        readings = Readings(
+            tabled("reading", list(map(self._resolve, values))),
+            tabled("error", [errors[k] for k in every]),
+            tabled("sensor noise", [found.noise.variance[k] for k in every]),
+            tabled("slope", [[found.jacobian[k, j] for j in read] for k in every]),
+            read,
+        )
+        state = self._triangular(state)
+        bierman = Bierman(self.write, self.order(len(state.mean)))
+        mean, factor, loglik = bierman.in_a_loop(state.mean, state.factor, readings)
+        return Filtered(Gaussian(mean, factor, True), loglik, state, found, None)
+
+    def _update(self, state: Gaussian, stage: Stage) -> Filtered:
+        write, absent = self.write, list(map(self._resolve, self.space.absent))
+        write.section = "The readings' errors and slopes. A missing one has none, and a variance of 1."
+        seen = write.listed("seen", [where(each, 0.0, 1.0) for each in absent])
+        is_absent = Array(seen.shape, lambda k: absent[k] if write.is_scalar else equal(seen[k], 0))
+        found = self._linearised(state, stage, "sensor", is_absent)
+        errors, noise, count = self._errors(found.mean, is_absent), found.noise, len(seen)
+        state = self._triangular(state) if write.is_scalar else state
+        write.section = "Update the mean and the factors."
+        loading = self._loading("on part", found, state)
+        if write.is_scalar:
+            noise = factors.triangular(write, noise, range(count)) if len(noise.variance) > count else noise
+            bierman = Bierman(write, self.order(len(state.mean)))
+            mean, factor, variances, innovations = bierman.unrolled(
+                state.mean, state.factor, errors, loading, noise
+            )
+        else:
+            mean, factor, variances, innovations = factors.conditioned(
+                write, state.mean, state.factor, errors, loading, noise
+            )
         write.section = "The log-likelihood of the readings."
-        variances, innovations, count = update.variances, update.innovations, len(seen)
         scale = write.total("normaliser", count, lambda k: sp.log(variances[k]) + seen[k] * sp.log(2 * sp.pi))
         precisions = write.array("inverse", (count,), lambda k: 1 / variances[k])
         square = write.total("square", count, lambda k: innovations[k] ** 2 * precisions[k])
         loglik = write.scalar("step loglik", sp.Mul(-sp.S.Half, scale + square, evaluate=False))
-        self._carried = 0
-        return Filtered(Gaussian(update.mean, update.factor, True), loglik, state, found, update)
+        return Filtered(Gaussian(mean, factor, True), loglik, state, found, variances)
+
+    def _loading(self, name: str, found: Linearised, state: Gaussian) -> Array:
+        """That of a stage's result on the parts that it started from."""
+        moved, further = self.write.product(name, found.jacobian, state.factor.loading), found.differences
+        return moved if further is None else Array(moved.shape, lambda i, c: moved[i, c] + further[i, c])
 
     def _errors(self, predicted: Array, is_absent: Array) -> Array:
         space, write = self.space, self.write
         readings = write.listed("reading", list(map(self._resolve, space.readings)))
         if not any(space.periods):
             return write.array(
-                "error", readings.shape, lambda k: where(is_absent[k], 0, readings[k] - predicted[k])
+                "residual", readings.shape, lambda k: where(is_absent[k], 0, readings[k] - predicted[k])
             )
-        errors = (write.scalar("difference", readings[k] - predicted[k]) for k in range(len(readings)))
+        errors = (write.scalar(f"difference {k}", readings[k] - predicted[k]) for k in range(len(readings)))
         pairs = enumerate(zip(errors, space.periods, strict=True))
-        return write.listed("error", [where(is_absent[k], 0, wrapped(*pair)) for k, pair in pairs])
-
-    def _updated(self, state: Gaussian, found: Linearised, errors: Array) -> factors.Update:
-        write, noise = self.write, found.noise
-        write.section = "Update: triangular factors of the readings and the state together, by Gram-Schmidt."
-        if not write.is_scalar:
-            return factors.conditioned(write, state.mean, state.factor, errors, found.loading, noise)
-        if len(noise.variance) > len(errors):
-            noise = factors.triangular(write, noise, range(len(errors)))
-        order = self.order(len(state.mean))
-        return factors.bierman(
-            write, state.mean, state.factor, errors, found.loading, noise, order, self._exact
+        return write.listed(
+            "residual", [where(is_absent[k], 0, wrapped(*pair, self._mode.branches)) for k, pair in pairs]
         )
 
     def _ready(self, state: Gaussian, stage: Stage) -> Gaussian:
@@ -158,79 +231,49 @@ class StepWriter:
     def _linearised(
         self, state: Gaussian, stage: Stage, name: str, is_absent: Array | None = None
     ) -> Linearised:
-        write, (mean, (loading, _), _), size = self.write, state, len(stage.weights)
-
-        def masked(array: Array) -> Array:
-            if is_absent is None:
-                return array
-            return Array(array.shape, lambda k, *rest: either(is_absent[k], 0, array[(k, *rest)]))
+        """An element that `is_absent` has no slope, whatever its formulas give."""
+        write, mean, cases, size = self.write, state.mean, stage.cases, len(stage.weights)
 
         def at_mean(formulas: Sequence[sp.Expr]) -> list[sp.Expr]:
             return [self._at(each, mean.__getitem__) for each in formulas]
 
-        jacobian = weights = write.listed(f"{name} weight", [at_mean(row) for row in stage.weights])
-        noise = self._noise(
-            stage.cases, [[at_mean(row) for row in x.noise] for x in stage.cases], name, is_absent
-        )
-        means = [self._by_case(stage.cases, row) for row in zip(*(x.means for x in stage.cases), strict=True)]
-        if is_absent is not None:
-            weights = (
-                masked(weights)
-                if any(not write.is_fixed(x) for row in stage.weights for x in row)
-                else weights
-            )
-        further = zeros(size, loading.shape[1])
+        def masked(k: Any, value: sp.Expr) -> sp.Expr:
+            return value if is_absent is None else either(is_absent[k], 0, value)
+
+        weights = write.listed(f"{name} weight", [at_mean(row) for row in stage.weights])
+        straight = Array(weights.shape, lambda i, j: masked(i, weights[i, j]))
+        noise = self._noise(cases, [[at_mean(row) for row in x.noise] for x in cases], name, is_absent)
+        by_element = enumerate(zip(*(each.means for each in cases), strict=True))
+        means = [masked(k, self._by_case(cases, options)) for k, options in by_element]
+        curved, differences = zeros(*weights.shape), None
         if stage.is_linear:
-            rest = self._chosen(
-                stage.cases, [write.listed(f"{name} offset", at_mean(x.means)) for x in stage.cases]
-            )
+            rest = self._chosen(cases, [write.listed(f"{name} offset", at_mean(x.means)) for x in cases])
         elif self._unscented:
-            means = [
-                each if is_absent is None else either(is_absent[k], 0, each) for k, each in enumerate(means)
-            ]
-            rest, further, curvature = self._unscented_transform(state, stage, means)
+            rest, differences, curvature = self._unscented_transform(state, stage, means)
             noise = curvature.plus(noise)
         else:
-            means = [
-                each if is_absent is None else either(is_absent[k], 0, each) for k, each in enumerate(means)
-            ]
-            rest, derivatives = write.listed(f"{name} mean", at_mean(means)), map(partials, means)
-            slopes = [
-                at_mean([row.get(VECTOR[j], sp.S.Zero) for j in range(len(mean))]) for row in derivatives
-            ]
-            curved = write.listed(f"{name} slope", slopes)
-        jacobian = masked(jacobian)
-        if not (stage.is_linear or self._unscented):
-            straight = jacobian
-            jacobian = Array(jacobian.shape, lambda i, j: straight[i, j] + curved[i, j])
-        jacobian = (
-            write.array(f"{name} jacobian", jacobian.shape, jacobian.entry) if write.is_scalar else jacobian
+            slopes = (
+                [row.get(VECTOR[j], sp.S.Zero) for j in range(len(mean))] for row in map(partials, means)
+            )
+            rest = write.listed(f"{name} mean", at_mean(means))
+            curved = write.listed(f"{name} slope", list(map(at_mean, slopes)))
+        jacobian = Array(weights.shape, lambda i, j: straight[i, j] + curved[i, j])
+        if write.is_scalar or not stage.is_linear:
+            jacobian = write.array(f"{name} jacobian", jacobian.shape, jacobian.entry)
+        is_fixed = all(write.is_fixed(each) for row in stage.weights for each in row)
+        linear = write.product("linear part", weights if is_fixed else straight, mean)
+        total = write.array(
+            "predicted" if name == "process" else "expected", (size,), lambda i: linear[i] + rest[i]
         )
-        moved = write.product(f"{name} loading", jacobian, loading)
-        linear = write.product("moved", weights, mean)
-        return Linearised(
-            write.array(
-                "predicted" if is_absent is None else "expected", (size,), lambda i: linear[i] + rest[i]
-            ),
-            Array(moved.shape, lambda i, c: moved[i, c] + further[i, c]),
-            noise,
-            jacobian,
-        )
+        return Linearised(total, jacobian, noise, differences)
 
     def _noise(
         self, cases: Sequence[Case], covariances: Sequence[Any], name: str, is_absent: Array | None
     ) -> Factor:
         write, size = self.write, len(covariances[0])
-        order = (
-            range(size)
-            if is_absent is not None or self._unscented or not write.is_scalar
-            else range(size)[::-1]
-        )
-        is_diagonal = all(
-            x == 0 for each in covariances for i, row in enumerate(each) for j, x in enumerate(row) if i != j
-        )
+        order = range(size) if name == "sensor" else [j for j in self.order(size + self._carried) if j < size]
         may_lack = is_absent is not None and any(each is not sp.false for each in self.space.absent)
-        if may_lack and not is_diagonal:
+        if may_lack and not all(map(factors.is_diagonal, covariances)):
             whole, unit = (
                 self._chosen(cases, [write.listed(name, each) for each in covariances]),
                 identity(size, size),

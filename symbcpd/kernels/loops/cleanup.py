@@ -10,6 +10,7 @@ from symbcpd.kernels.loops import form
 from symbcpd.kernels.loops.form import Buffer, Compute, For, If, Instruction, Load, Number, Operand, Store
 
 _ZERO = Number("integer", 0)
+_SHORT = 2  # rounds
 _OPERAND_FIELDS = ("value", "base", "start", "stop", "condition")  # of all instructions but `Compute`
 
 
@@ -75,7 +76,7 @@ def _needed_by(body: list[Instruction], outputs: set[Buffer]) -> set[Any]:
     return needed
 
 
-def merged(body: Sequence[Instruction]) -> list[Instruction]:
+def merged(body: Sequence[Instruction], kept: set[Buffer]) -> list[Instruction]:
     """Collapse nested loops that run straight through memory, and fuse neighbouring loops of one length.
 
     A table over many chains would else be a deep nest of short loops, which compilers take minutes to unroll.
@@ -84,34 +85,39 @@ def merged(body: Sequence[Instruction]) -> list[Instruction]:
     result: list[Instruction] = []
     for instruction in body:
         if isinstance(instruction, For | If):
-            instruction = replace(instruction, body=merged(instruction.body))
+            instruction = replace(instruction, body=merged(instruction.body, kept))
         if isinstance(instruction, For):
             instruction = _joined(instruction)
-            if result and isinstance(last := result[-1], For) and _are_in_step(last, instruction):
-                more = _substituted(instruction.body, {instruction.counter: last.counter})
+            if result and isinstance(last := result[-1], For) and _are_in_step(last, instruction, kept):
+                more = substituted(instruction.body, {instruction.counter: last.counter})
                 result[-1] = replace(last, body=[*last.body, *more])
                 continue
         result.append(instruction)
     return result
 
 
-def _are_in_step(first: For, second: For) -> bool:
+def _are_in_step(first: For, second: For, kept: set[Buffer]) -> bool:
     """Whether two loops can be fused: what either writes is touched only at the counter (1.15x, Kalman)."""
-    if not 0 < _count(first) == _count(second):
+    if not 0 < rounds_of(first) == rounds_of(second):
         return False
     steps = [(loop.counter, each) for loop in (first, second) for each in loop.body]
     has_call = any(getattr(each, "op", "") in LIBRARY for _, each in steps)  # which would prevent vectors
-    if has_call or any(isinstance(each, For | If | form.Break) for _, each in steps):
+    if (has_call and rounds_of(first) > _SHORT) or any(
+        isinstance(each, For | If | form.Break) for _, each in steps
+    ):
         return False
     stored = {each.buffer for _, each in steps if isinstance(each, Store)}
+    early, late = ({x.buffer for x in loop.body if isinstance(x, Load | Store)} for loop in (first, second))
+    if rounds_of(first) <= _SHORT and not early & late & stored - kept:  # Apart, they take fewer lines.
+        return False
     accesses = ((counter, each) for counter, each in steps if isinstance(each, Load | Store))
     return all((each.base, each.offset) == (at, 0) for at, each in accesses if each.buffer in stored)
 
 
-def without_copies(body: Sequence[Instruction]) -> list[Instruction]:
+def without_copies(body: Sequence[Instruction], kept: set[Buffer]) -> list[Instruction]:
     """Read a parameter in place of a table that only copies it, and accumulate a total in its destination.
 
-    1.2x for 64 states, and 4% to 9% less source.
+    The `kept` buffers stay. 1.2x for 64 states, and 4% to 9% less source.
     """
     homes: dict[Buffer, Buffer] = {}
     stores = Counter(each.buffer for each in walk(body) if isinstance(each, Store))
@@ -120,7 +126,11 @@ def without_copies(body: Sequence[Instruction]) -> list[Instruction]:
         for at, each in enumerate(block):
             match each:
                 case For(body=[Load() as load, Store() as store]):
-                    if _is_whole_copy(each, load, store) and stores[store.buffer] == 1:
+                    if (
+                        _is_whole_copy(each, load, store)
+                        and stores[store.buffer] == 1
+                        and store.buffer not in kept
+                    ):
                         homes[store.buffer] = load.buffer
                 case For() | If():
                     visit(each.body)
@@ -149,7 +159,7 @@ def _is_whole_copy(loop: For, load: Load, store: Store) -> bool:
         (load.buffer.role, store.buffer.role) == ("parameter", "table")
         and store.value is load.result
         and (load.base, load.offset) == (store.base, store.offset) == (loop.counter, 0)
-        and _count(loop) == store.buffer.size
+        and rounds_of(loop) == store.buffer.size
     )
 
 
@@ -158,7 +168,7 @@ def _joined(outer: For) -> For:
     *before, inner = outer.body or [outer]
     if inner is outer or not isinstance(inner, For) or not all(map(_is_linear, before)):
         return outer
-    count, run = _count(outer), _count(inner)
+    count, run = rounds_of(outer), rounds_of(inner)
     if not (count and run) or any(isinstance(each, form.Break) for each in inner.body):
         return outer
     # How much each index grows with the outer counter, beyond what a whole inner loop adds to it.
@@ -171,11 +181,11 @@ def _joined(outer: For) -> For:
         elif any(excess.get(operand) for operand in operands_of(each)):
             return outer
     counter = form.Value("integer")
-    body = _substituted([*before, *inner.body], {outer.counter: _ZERO, inner.counter: counter})
+    body = substituted([*before, *inner.body], {outer.counter: _ZERO, inner.counter: counter})
     return For(counter, _ZERO, Number("integer", count * run), False, body)
 
 
-def _count(loop: For) -> int:
+def rounds_of(loop: For) -> int:
     """The number of rounds if it counts up from 0 to a constant, and else 0."""
     is_plain = loop.start == _ZERO and not loop.reverse
     return int(loop.stop.value) if is_plain and isinstance(loop.stop, Number) else 0
@@ -189,7 +199,7 @@ def _is_linear(instruction: Instruction) -> bool:
     return by_constant or instruction.op == "add"
 
 
-def _substituted(body: Sequence[Instruction], changes: dict[Operand | None, Any]) -> list[Instruction]:
+def substituted(body: Sequence[Instruction], changes: dict[Operand | None, Any]) -> list[Instruction]:
     """With the operands changed, and sums and products with 0 left out."""
     result: list[Instruction] = []
     for each in body:
@@ -202,6 +212,6 @@ def _substituted(body: Sequence[Instruction], changes: dict[Operand | None, Any]
             known = {name: getattr(each, name, None) for name in _OPERAND_FIELDS}
             each = replace(each, **{name: changes[old] for name, old in known.items() if old in changes})
         if isinstance(each, For | If):
-            each = replace(each, body=_substituted(each.body, changes))
+            each = replace(each, body=substituted(each.body, changes))
         result.append(each)
     return result

@@ -29,8 +29,8 @@ class Lowered:
     within each, and give every sequence's first row and length.
     """
 
-    def __init__(self, program: Program, target: Target, *, many: bool) -> None:
-        self.program = plain = _rewrite(program, target)
+    def __init__(self, program: Program, target: Target, *, many: bool, hoists: bool = True) -> None:
+        self.program = plain = _rewrite(program, target, hoists)
         """As rewritten; its constants are those of `buffers`."""
         layouts = _layouts(plain, target.lanes)
         for tensor, owner in buffer_owners(plain, _LARGE // target.lanes).items():
@@ -55,9 +55,10 @@ class Lowered:
         """All that are not the caller's. One that holds a tensor has its name."""
 
 
-def _rewrite(program: Program, target: Target) -> Program:
-    plain = rewrite_reductions(hoisting.make_plain(hoisting.prune_and_hoist(program)), target)
-    plain = hoisting.compute_once(hoisting.hoist(plain, rearrange=True))
+def _rewrite(program: Program, target: Target, hoists: bool) -> Program:
+    plain = hoisting.make_plain(hoisting.prune_and_hoist(program) if hoists else program)
+    plain = rewrite_reductions(plain, target)
+    plain = hoisting.compute_once(hoisting.hoist(plain, rearrange=True) if hoists else plain)
     if target.along_axes:
         plain = look_ahead(plain, steps=2 * target.width, largest=4 * target.width)
     if target.lanes > 1:

@@ -7,7 +7,10 @@ from symbcpd.export.targets.c.source import Source
 
 def _print(library: ExportLibrary, prefix: str) -> list[list[str]]:
     source = Source(library, prefix)
-    return [source.header(), source.source(), self_test(source)]
+    definitions = source.source()  # first, since the header states the memory that they need
+    return [source.header(), definitions, self_test(source)]
 
 
-TARGET = ExportTarget(("{}.h", "{}.c", "{}_test.c"), _print, Features(step=True, compiled=True))
+TARGET = ExportTarget(
+    ("{}.h", "{}.c", "{}_test.c"), _print, Features(step=True, compiled=True), ("float64", "float32")
+)

@@ -1,10 +1,11 @@
 """A library's C99 interface, and the header that declares it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from symbcpd.export.library import Column, ExportLibrary, Output, Routine, Stepper
+from symbcpd.export.library import Column, ExportLibrary, Output, Routine, Stepper, now
+from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.kernels.backends.c import CFunction, Place
-from symbcpd.kernels.backends.c_syntax import Identifiers, call, comment, type_of
+from symbcpd.kernels.backends.c_syntax import Identifiers, Syntax, call, comment
 from symbcpd.kernels.backends.numpy import indent
 from symbcpd.kernels.ir.program import Program, Tensor
 
@@ -12,7 +13,7 @@ _CONVENTION = (
     "Call {p}_prepare once, with {p}_defaults or parameters of your own.",
     "",
     "Arrays are row-major, and those that are written must not overlap any other. T is the data's length. "
-    "`work` is scratch of as many doubles as the function's macro says, and may be NULL if that is 0. "
+    "`work` is scratch of as many {real}s as the function's macro says, and may be NULL if that is 0. "
     "Nothing is allocated and nothing is global, so threads may share a model. Link with -lm.",
 )
 _PREPARE = "Returns 0; or -1 if the parameters are invalid, and then model->fault says why:"
@@ -22,6 +23,8 @@ _SEQUENCE = (
     "A function returns -INFINITY for data of probability zero, and NaN for invalid data or parameters. "
     "Its posteriors are then NaN, and its states -1."
 )
+_SINGLE = "Nothing here checks the rounding of float. The self-test measures it on a few rows."
+_CALLER = 64  # bytes of stack for a public function's own frame
 
 
 class Interface:
@@ -29,17 +32,46 @@ class Interface:
 
     def __init__(self, library: ExportLibrary, prefix: str) -> None:
         self.library, self.prefix = library, prefix
-        programs = library.programs
-        self.statics, self.fields, self._members = Identifiers(), Identifiers(), Identifiers()
+        self.syntax = Syntax(library.dtype, library.constants)
+        self.statics, self.fields, self._members, self.held = (Identifiers() for _ in range(4))
         types = [f"{prefix}_{each}" for each in ("parameters", "model", "state", "defaults")]
-        statics = [self.statics(each.name, each.name) for each in programs]
-        self.names = Identifiers([*types, *statics, "state", "next", "loglik", "steps", "i"])
+        statics = [self.statics(each.name, each.name) for each in library.programs]
+        self.names = Identifiers(
+            [*types, *statics, "next", "loglik", "steps", "is_valid", "before", "term", "i"]
+        )
         self.places = {
             tensor: member_of("model", self._members(tensor, tensor.name), tensor)
             for tensor in library.coefficients.program.outputs
         }
         self.faults = [*library.coefficients.faults, *[_ZERO_LOST] * bool(library.zeros)]
-        self.functions = {program.name: CFunction(program, self.places) for program in programs}
+        self.functions: dict[str, CFunction] = {}
+        """By the names of the programs. The source adds "prepare"."""
+        self.arguments: dict[str, dict[Tensor, Place]] = {}
+        """By the names of the programs: where their inputs and outputs are."""
+        for source in (*library.routines, *filter(None, [library.stepper])):
+            for program in (
+                source.attempts if isinstance(source, Routine) else (source.opening, source.resuming)
+            ):
+                if program.name not in self.functions:
+                    self._add(program, source)
+
+    def _add(self, program: Program, source: Routine | Stepper) -> None:
+        places = {each.tensor: Place(self.name(each)) for each in (*self.library.columns, *source.outputs)}
+        if isinstance(source, Stepper) and source.in_place:
+            places |= {now(x.tensor): Place(self.name(x), not x.tensor.shape) for x in self.library.columns}
+            places |= {x: member_of("state", self._held(x), x) for x in source.carried}
+        elif isinstance(source, Stepper):
+            places |= {x: member_of("next", self._held(x), x) for x in source.carried}
+        self.arguments[program.name] = {
+            x: places[x] for x in (*program.inputs, *program.outputs) if x in places
+        }
+        headings = self.library.headings.get(program.name)
+        self.functions[program.name] = CFunction(
+            program, {x: self.places[x] for x in program.parameters} | places, self.syntax, headings=headings
+        )
+
+    def _held(self, tensor: Tensor) -> str:
+        return self.held(tensor, tensor.name.removeprefix("state "))
 
     def name(self, item: Column | Output) -> str:
         return self.names((isinstance(item, Output), item.label), item.label)
@@ -49,13 +81,16 @@ class Interface:
 
     def header(self) -> list[str]:
         library, prefix = self.library, self.prefix
-        rules = [text.format(p=prefix) for text in _CONVENTION]
+        rules = [text.format(p=prefix, real=self.syntax.real) for text in _CONVENTION]
         rules += ["", _POINTWISE if library.pointwise else f"{_SEQUENCE} {library.arithmetic}"]
+        rules += ["", _SINGLE] * self.syntax.is_single
         arguments = library.coefficients.arguments
-        fields = [_member(self.fields(each.label, each.label), each.tensor) for each in arguments]
-        members = [_member(self._members(tensor, ""), tensor) for tensor in self.places]
+        fields = [self._member(self.fields(each.label, each.label), each.tensor) for each in arguments]
+        members = [self._member(self._members(tensor, ""), tensor) for tensor in self.places]
         lines = [
-            *comment([*library.opening(), "", *rules, "", *library.describe_data(self.name)]),
+            *comment(
+                [*library.opening(), "", *rules, "", *library.describe_data(self.name), "", *self._memory()]
+            ),
             f"#ifndef {prefix.upper()}_H_INCLUDED",
             f"#define {prefix.upper()}_H_INCLUDED",
             "",
@@ -82,6 +117,32 @@ class Interface:
             lines += ["", *self._step_declarations(library.stepper)]
         return [*lines, "", *_only_in_cpp("}"), "", "#endif"]
 
+    def _bytes(self, members: Iterable[tuple[Tensor, int]]) -> int:
+        """The size of a struct, with the usual alignment."""
+        total, widest = 0, 1
+        for tensor, copies in members:
+            unit = 8 if tensor.integer else self.syntax.size
+            total, widest = -(-total // unit) * unit + unit * tensor.size * copies, max(widest, unit)
+        return -(-total // widest) * widest
+
+    def _memory(self) -> list[str]:
+        p, stepper = self.prefix, self.library.stepper
+        structs = [f"{p}_model {self._bytes((each, 1) for each in self.places)}"]
+        stacks = {"prepare": self.functions["prepare"].stack}
+        for name, programs in ((each.name, each.attempts) for each in self.library.routines):
+            stacks[name] = _CALLER + max(self.functions[each.name].stack for each in programs)
+        if stepper:
+            size = self._bytes((tensor, copies) for _, tensor, copies in self._state(stepper))
+            copied = size + self._bytes((each.tensor, 1) for each in stepper.outputs)
+            own = max(self.functions[each.name].stack for each in (stepper.opening, stepper.resuming))
+            stacks["step"] = own + (0 if stepper.in_place else _CALLER + copied)
+            structs.append(f"{p}_state {size}")
+        return [
+            "Memory in bytes, besides `work`. The stack is estimated for an optimised build, without libm's.",
+            f" structs: {', '.join(structs)}",
+            f" stack: {', '.join(f'{p}_{name} {-(-size // 16) * 16}' for name, size in stacks.items())}",
+        ]
+
     def _work_macro(self, name: str, programs: Sequence[Program], rows: str | int) -> str:
         """The macro for the size of `work`: a number, or a function of T."""
         functions = [self.functions[program.name] for program in programs]
@@ -96,39 +157,67 @@ class Interface:
         return call(f"int {p}_prepare", [f"{p}_model *model", f"const {p}_parameters *parameters"], tail)
 
     def signature(self, routine: Routine, tail: str = "") -> list[str]:
-        inputs = [f"const {type_of(each.tensor)} *{self.name(each)}" for each in self.library.columns]
-        outputs = [f"{type_of(each.tensor)} *{self.name(each)}" for each in routine.outputs]
+        inputs = [f"const {self.syntax.type_of(x.tensor)} *{self.name(x)}" for x in self.library.columns]
+        outputs = [f"{self.syntax.type_of(each.tensor)} *{self.name(each)}" for each in routine.outputs]
         return self._declaration(routine.name, ["int64_t T", *inputs, *outputs], tail)
 
     def _declaration(self, name: str, arguments: Sequence[str], tail: str) -> list[str]:
-        head = f"{'int' if self.library.pointwise else 'double'} {self.prefix}_{name}"
-        return call(head, [f"const {self.prefix}_model *model", *arguments, "double *work"], tail)
+        head = f"{'int' if self.library.pointwise else self.syntax.real} {self.prefix}_{name}"
+        return call(
+            head, [f"const {self.prefix}_model *model", *arguments, f"{self.syntax.real} *work"], tail
+        )
+
+    def _state(self, stepper: Stepper) -> list[tuple[str, Tensor, int]]:
+        """The members of the state: each one's name, and a tensor with how many copies of it."""
+        carried = [(self._held(each), each, 1) for each in stepper.carried]
+        if stepper.in_place:
+            return carried
+        totals = [("steps", Tensor("steps", integer=True), 1), ("loglik", LOGLIK, 1)]
+        totals += [("lost", LOGLIK, 1)] * self.syntax.is_single
+        data = [
+            (
+                self.window(x),
+                Tensor("data", x.tensor.shape or [1], integer=x.tensor.integer),
+                stepper.history + 1,
+            )
+            for x in self.library.columns
+        ]
+        return [*totals, *carried, *data]
+
+    def window(self, column: Column) -> str:
+        """The member of the state that holds a column's last values."""
+        return self.held(column.label, f"last {column.label}")
 
     def _step_declarations(self, stepper: Stepper) -> list[str]:
-        p, window = self.prefix, stepper.history + 1
-        held = [_member(self.names(x, x.name), x, [] if x.shape else [1]) for x in stepper.carried]
-        held += [_member(self.name(each), each.tensor, [window]) for each in self.library.columns]
+        p = self.prefix
         outputs = [f" {self.name(each)}{_extent(each)}: {each.meaning}" for each in stepper.outputs]
         summary = (
             "Filter one step. Gives the log-likelihood of all steps so far, and this step's posteriors. "
-            "If the result is not finite, the state is left as it was."
+            "If the result is not finite, the filter is left as it was."
         )
         return [
             f"/* All that {p}_step remembers. A sequence starts from a state of all zeros. */",
-            *_struct(f"{p}_state", ["int64_t steps;", "double loglik;", *held]),
+            *_struct(f"{p}_state", [self._member(*each) for each in self._state(stepper)]),
             "",
             *comment([summary, *outputs]),
-            self._work_macro("step", [stepper.opening, stepper.resuming], window),
+            self._work_macro("step", [stepper.opening, stepper.resuming], stepper.history + 1),
             *self.step_signature(stepper, ";"),
         ]
 
     def step_signature(self, stepper: Stepper, tail: str = "") -> list[str]:
+        real = self.syntax.real
         inputs = [
-            f"{'const double *' if each.tensor.shape else type_of(each.tensor) + ' '}{self.name(each)}"
-            for each in self.library.columns
+            f"const {real} *{self.name(x)}"
+            if x.tensor.shape
+            else f"{self.syntax.type_of(x.tensor)} {self.name(x)}"
+            for x in self.library.columns
         ]
-        outputs = [f"double *{self.name(each)}" for each in stepper.outputs]
+        outputs = [f"{real} *{self.name(each)}" for each in stepper.outputs]
         return self._declaration("step", [f"{self.prefix}_state *state", *inputs, *outputs], tail)
+
+    def _member(self, name: str, tensor: Tensor, copies: int = 1) -> str:
+        sizes = " * ".join(map(str, [*[copies] * (copies > 1), *tensor.shape])).removesuffix(" * 1")
+        return f"{self.syntax.type_of(tensor)} {name}{f'[{sizes}]' * bool(sizes)};"
 
 
 def member_of(struct: str, member: str, tensor: Tensor) -> Place:
@@ -139,11 +228,6 @@ def _extent(output: Output, rows: str = "") -> str:
     """An output's dimensions; for a step, those of its first entry."""
     shape = () if output.scalar else output.tensor.shape[0 if rows else 1 :]
     return "".join(f"[{size}]" for size in (rows, *shape) if size)
-
-
-def _member(name: str, tensor: Tensor, lead: Sequence[int] = ()) -> str:
-    sizes = " * ".join(map(str, [*lead, *tensor.shape]))
-    return f"{type_of(tensor)} {name}[{sizes}];" if sizes else f"{type_of(tensor)} {name};"
 
 
 def _struct(name: str, members: Sequence[str]) -> list[str]:

@@ -4,42 +4,51 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from symbcpd.export.library import MARK, Routine, Stepper
+from symbcpd.export.library import MARK, TOLERANCES, Routine, Stepper
 from symbcpd.export.targets.c.header import Interface
-from symbcpd.kernels.backends.c_syntax import array, call, comment, literal, type_of
+from symbcpd.kernels.backends.c_syntax import Syntax, call, comment
 from symbcpd.kernels.backends.numpy import indent
 
-_CHECK = """static int failures = 0;
+_EXACT = Syntax()
+_CHECK = """static const double tolerance = {!r}; /* for an error relative to 1 + |expected| */
+static double largest_error = 0;
+static int failures = 0;
 
 static void check(const char *what, double found, double expected)
-{
-    if (isinf(expected) ? found == expected : fabs(found - expected) <= 1e-09 * (1 + fabs(expected)))
-        return;
+{{
+    const double error = found == expected ? 0 : fabs(found - expected) / (1 + fabs(expected));
+    if (error > largest_error) largest_error = error;
+    if (error <= tolerance) return;
     printf("%s: %.17g, but it should be %.17g\\n", what, found, expected);
     failures++;
-}"""
+}}"""
+_MEASURED = (
+    'printf("largest error against the exact answer: %.2g (allowed: %.2g)\\n", largest_error, tolerance);'
+)
 
 
 def self_test(interface: Interface) -> list[str]:
-    library, p = interface.library, interface.prefix
+    library, p, syntax = interface.library, interface.prefix, interface.syntax
     example = library.example
     rows = len(next(iter(example.data.values())))
     lines = [f"static {p}_parameters parameters;", f"static {p}_model model;"]
     for at, column in enumerate(library.columns):
         values, kind = example.data[column.label].ravel(), "integer" if column.tensor.integer else "real"
-        lines += array(f"static const {type_of(column.tensor)} column{at}", values.tolist(), kind)
+        lines += syntax.array(
+            f"static const {syntax.type_of(column.tensor)} column{at}", values.tolist(), kind
+        )
     lines += ["", f"parameters = {p}_defaults;"]
     for label, _, default, trial in library.coefficients.arguments:
         if np.isnan(default).any():
             field = f"parameters.{interface.fields(label, label)}"
             target = f"for (int i = 0; i < {trial.size}; i++) {field}[i]" if trial.ndim else field
-            lines.append(f"{target} = {literal(trial.flat[0])};")
+            lines.append(f"{target} = {syntax.literal(trial.flat[0])};")
     lines.append(f'check("prepare", {p}_prepare(&model, &parameters), 0);')
     for routine in library.routines:
         lines += ["{", *indent(_routine(interface, routine, rows)), "}"]
     if library.stepper:
         lines += ["{", *indent(_steps(interface, library.stepper, rows)), "}"]
-    lines += ['puts(failures ? "FAILED" : "ok");', "return failures != 0;"]
+    lines += [*[_MEASURED] * syntax.is_single, 'puts(failures ? "FAILED" : "ok");', "return failures != 0;"]
     command = f"cc {p}_test.c {p}.c -lm && ./a.out"
     about = f"The expected values were computed {example.method}. Run it with: {command}"
     return [
@@ -49,7 +58,7 @@ def self_test(interface: Interface) -> list[str]:
         "#include <math.h>",
         "#include <stdio.h>",
         "",
-        _CHECK,
+        _CHECK.format(TOLERANCES[library.dtype]),
         "",
         "int main(void)",
         "{",
@@ -59,20 +68,20 @@ def self_test(interface: Interface) -> list[str]:
 
 
 def _routine(interface: Interface, routine: Routine, rows: int) -> Iterator[str]:
-    library = interface.library
-    yield f"static double work[{interface.work(routine.name)}({rows}) + 1];"
+    library, syntax = interface.library, interface.syntax
+    yield f"static {syntax.real} work[{interface.work(routine.name)}({rows}) + 1];"
     for at, output in enumerate(routine.outputs):
-        yield f"static {type_of(output.tensor)} found{at}[{rows * output.tensor.size}];"
+        yield f"static {syntax.type_of(output.tensor)} found{at}[{rows * output.tensor.size}];"
     arrays = [f"column{at}" for at in range(len(library.columns))]
     arrays += [f"found{at}" for at in range(len(routine.outputs))]
     head = f"const double result = {interface.prefix}_{routine.name}"
     yield from call(head, ["&model", str(rows), *arrays, "work"], ";")
-    yield f'check("{routine.name}", result, {literal(library.example.logliks.get(routine.name, 0))});'
+    yield f'check("{routine.name}", result, {_EXACT.literal(library.example.logliks.get(routine.name, 0))});'
     yield from _comparisons(routine.name, routine, library.example.outputs[routine.name])
 
 
 def _steps(interface: Interface, stepper: Stepper, rows: int) -> Iterator[str]:
-    library, p = interface.library, interface.prefix
+    library, p, real = interface.library, interface.prefix, interface.syntax.real
     sizes = [output.tensor.size // 2 for output in stepper.outputs]
     values = [
         f"column{at} + t * {column.tensor.size}" if column.tensor.shape else f"column{at}[t]"
@@ -80,12 +89,12 @@ def _steps(interface: Interface, stepper: Stepper, rows: int) -> Iterator[str]:
     ]
     results = [f"found{at} + t * {size}" for at, size in enumerate(sizes)]
     yield f"static {p}_state state;"
-    yield f"static double work[{interface.work('step')} + 1];"
-    yield from (f"static double found{at}[{rows * size}];" for at, size in enumerate(sizes))
+    yield f"static {real} work[{interface.work('step')} + 1];"
+    yield from (f"static {real} found{at}[{rows * size}];" for at, size in enumerate(sizes))
     yield "double result = 0;"
     yield f"for (int t = 0; t < {rows}; t++)"
     yield from indent(call(f"result = {p}_step", ["&model", "&state", *values, *results, "work"], ";"))
-    yield f'check("step", result, {literal(library.example.logliks["step"])});'
+    yield f'check("step", result, {_EXACT.literal(library.example.logliks["step"])});'
     yield from _comparisons("step", stepper, library.example.outputs["step"])
 
 
@@ -93,6 +102,6 @@ def _comparisons(name: str, source: Routine | Stepper, expected: Mapping[str, np
     for at, output in enumerate(source.outputs):
         if output.label in expected:
             values = expected[output.label].ravel().tolist()
-            yield from array(f"static const double expected{at}", values)
+            yield from _EXACT.array(f"static const double expected{at}", values)
             yield f"for (int i = 0; i < {len(values)}; i++)"
             yield f'    check("{name}, result {at + 1}", found{at}[i], expected{at}[i]);'

@@ -1,31 +1,22 @@
 """The C99 source: each program as a static function, and the public ones that check data and call them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from symbcpd.export.library import FAULT, Output, Routine, Stepper
+from symbcpd.export.library import FAULT, Column, Output, Routine, Stepper
 from symbcpd.export.targets.c.header import Interface, member_of
-from symbcpd.inference.core.runtime import LOGLIK
-from symbcpd.kernels.backends.c import HELPERS, CFunction, Place
-from symbcpd.kernels.backends.c_syntax import Identifiers, array, braced, call, comment, for_each, literal
+from symbcpd.kernels.backends import c_helpers
+from symbcpd.kernels.backends.c import CFunction, Place
+from symbcpd.kernels.backends.c_syntax import Identifiers, call, comment, for_each, governed
 from symbcpd.kernels.backends.numpy import indent
-from symbcpd.kernels.ir.program import Program, Tensor
+from symbcpd.kernels.ir.program import Let, Program, Tensor, map_lets, where
+from symbcpd.kernels.ir.tensors import axes_of
 
-Arrays = dict[Tensor, str]
-_CHECKS = {
-    "are_states": """static int are_states(const int64_t *x, int64_t count, int64_t least, int64_t size)
-{
-    for (int64_t i = 0; i < count; i++)
-        if (x[i] < least || x[i] >= size) return 0;
-    return 1;
-}""",
-    "are_numbers": """static int are_numbers(const double *x, int64_t count, int allow_nan, int only_whole)
-{
-    for (int64_t i = 0; i < count; i++)
-        if (isnan(x[i]) ? !allow_nan : isinf(x[i]) || (only_whole && x[i] != floor(x[i]))) return 0;
-    return 1;
-}""",
-}
+_FAST_MATH = (
+    "#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)",
+    '#error "This code relies on NaN and infinity. Compile it without -ffast-math."',
+    "#endif",
+)
 
 
 class Source(Interface):
@@ -33,157 +24,210 @@ class Source(Interface):
 
     def source(self) -> list[str]:
         library = self.library
-        prepare, helpers = self._prepare()
-        parts = [self._defaults(), prepare]
+        parts = [self._defaults(), self._prepare()]
         unwritten = {each.name for each in library.programs}
 
         def statics(programs: Sequence[Program]) -> Iterator[list[str]]:
-            yield from (self._static(each) for each in programs if each.name in unwritten)
-            unwritten.difference_update(each.name for each in programs)
+            for program in (each for each in programs if each.name in unwritten):
+                unwritten.remove(program.name)
+                yield self._static(program)
 
         for routine in library.routines:
             parts += [*statics(routine.attempts), self._routine(routine)]
         if stepper := library.stepper:
-            parts += [*statics([stepper.opening, stepper.resuming]), self._step(stepper)]
-        helpers = helpers.union(*(function.helpers for function in self.functions.values()))
-        checks = {"are_states" if column.states else "are_numbers" for column in library.columns}
-        parts[:0] = [[text] for name, text in (HELPERS | _CHECKS).items() if name in helpers | checks]
-        return [
-            *comment(library.opening()),
-            f'#include "{self.prefix}.h"',
-            "",
-            "#include <math.h>",
-            "",
-            "#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)",
-            '#error "This code relies on NaN and infinity. Compile it without -ffast-math."',
-            "#endif",
-            *(line for part in parts for line in ["", *part]),
-        ]
+            if stepper.in_place:
+                parts.append(self._step_in_place(stepper))
+            else:
+                parts += [*statics([stepper.opening, stepper.resuming]), self._step_on_a_copy(stepper)]
+        parts[:0] = [list(_FAST_MATH), *c_helpers.definitions(self.syntax)]
+        includes = [f'#include "{self.prefix}.h"', *c_helpers.headers(self.syntax)]
+        return [*comment(library.opening()), *includes, *(line for part in parts for line in ["", *part])]
 
     @property
     def _fault(self) -> str:
         return self.places[FAULT].name
 
     def _defaults(self) -> list[str]:
-        values = []
+        values, syntax = [], self.syntax
         for label, _, default, _ in self.library.coefficients.arguments:
-            head, numbers = f".{self.fields(label, label)} = ", default.ravel().tolist()
-            values += braced(head, numbers, "real", ",") if default.ndim else [f"{head}{literal(*numbers)},"]
+            tail, numbers = f", /* {self.fields(label, label)} */", default.ravel().tolist()
+            values += (
+                syntax.braced("", numbers, "real", tail)
+                if default.ndim
+                else [syntax.literal(*numbers) + tail]
+            )
         return [f"const {self.prefix}_parameters {self.prefix}_defaults = {{", *indent(values or ["0"]), "};"]
 
-    def _prepare(self) -> tuple[list[str], set[str]]:
+    def _prepare(self) -> list[str]:
         arguments, constants, program, _ = self.library.coefficients
-        names = Identifiers()
+        names, syntax, lines = Identifiers(), self.syntax, []
         places = self.places | {tensor: Place(names(tensor, tensor.name)) for tensor in constants}
         for label, tensor, *_ in arguments:
             places[tensor] = member_of("parameters", self.fields(label, label), tensor)
-        function, lines = CFunction(program, places, [places[each].name for each in constants]), []
+
+        def as_branch(let: Let) -> list[Let]:
+            """A check, which is a maximum over its axes, as a test in a loop."""
+            if let.out.tensor != FAULT or let.expr.is_number:
+                return [let]
+            (holds, _, code), axes = let.expr.args, axes_of(let.expr)
+            places[check := Tensor(f"check {len(places)}", [each.size for each in axes])] = Place(
+                self._fault, True, True
+            )
+            return [Let(check[axes], where(holds, 0, code))]
+
+        body = map_lets(program.body, as_branch)
+        program = program.rewritten(
+            body=body, outputs=[*program.outputs, *(x for x in places if places[x].latch)]
+        )
+        function = self.functions["prepare"] = CFunction(program, places, syntax, has_work=False)
         for tensor, values in constants.items():
-            lines += array(f"static const double {places[tensor].name}", values.ravel().tolist())
+            if any(places[tensor].name in line for line in function.lines):
+                lines += syntax.array(
+                    f"static const {syntax.real} {places[tensor].name}", values.ravel().tolist()
+                )
         lines += function.lines
-        for tensor, zeros in self.library.zeros.items():
-            test = f"if (zeros[i] && {places[tensor].name}[i] != 0.0) {self._fault} = {len(self.faults)};"
-            table = array("static const char zeros", zeros.ravel().tolist(), "integer")
+        for tensor, zeros in (pair for pair in self.library.zeros.items() if pair[0] in places):
+            test = f"if (zeros[i] && {places[tensor].name}[i] != 0) {self._fault} = {len(self.faults)};"
+            table = syntax.array("static const char zeros", zeros.ravel().tolist(), "integer")
             lines += ["{", *indent([*table, for_each(zeros.size), *indent([test])]), "}"]
-        lines.append(f"return {self._fault} == 0.0 ? 0 : -1;")
-        return _definition(self.prepare_signature(), ["model", "parameters"], lines), function.helpers
+        lines.append(f"return {self._fault} == 0 ? 0 : -1;")
+        return _definition(self.prepare_signature(), ["parameters"], lines)
+
+    def _arguments(self, program: Program) -> dict[str, str]:
+        """The declaration of each argument that a program's function uses, by its name."""
+        p, syntax = self.prefix, self.syntax
+        found = {"model": f"const {p}_model *model", "T": "int64_t T"}
+        found |= {name: f"{p}_state *{name}" for name in ("state", "next")}
+        for tensor, (name, is_scalar, _) in self.arguments[program.name].items():
+            kind = "const " * (tensor in program.inputs and not is_scalar) + syntax.type_of(tensor)
+            found[name] = f"{kind} {'*' * (not is_scalar)}{name}"
+        words = _words(self.functions[program.name].lines)
+        return {
+            name: each for name, each in (found | {"work": f"{syntax.real} *work"}).items() if name in words
+        }
 
     def _static(self, program: Program) -> list[str]:
-        function = self.functions[program.name]
-        arguments = [f"const {self.prefix}_model *model", "int64_t T", *function.arguments, "double *work"]
-        names = [re.split(r"[ *]", argument)[-1] for argument in arguments]
-        head = f"{'WIDE ' * function.is_wide}static void {self.statics(program.name, '')}"
-        return _definition(call(head, arguments), names, function.lines)
+        function, result = (
+            self.functions[program.name],
+            "void" if self.library.pointwise else self.syntax.real,
+        )
+        head = f"{'WIDE ' * function.is_wide}static {result} {self.statics(program.name, '')}"
+        return _definition(
+            call(head, list(self._arguments(program).values()) or ["void"]), [], function.lines
+        )
 
-    def _invocation(self, program: Program, inputs: Arrays, outputs: Arrays) -> list[str]:
-        named = {each.name: array for each, array in outputs.items()} | {LOGLIK.name: "&loglik"}
-        arrays = [*(inputs[each] for each in program.inputs), *(named[each.name] for each in program.outputs)]
-        return call(self.statics(program.name, ""), ["model", "T", *arrays, "work"], ";")
+    def _invocation(
+        self, before: str, program: Program, given: Mapping[str, str] = {}, after: str = ";"
+    ) -> list[str]:
+        """A call of the program's function. An argument is the variable of its name, unless it is `given`."""
+        arguments = [given.get(name, name) for name in self._arguments(program)]
+        return call(before + self.statics(program.name, ""), arguments, after)
 
-    def _checks(self, arrays: Arrays) -> Iterator[str]:
-        """Statements that jump to `refuse` on invalid parameters or data."""
-        yield f"if ({self._fault} != 0.0) goto refuse;"
+    def _test(self, column: Column, value: str) -> str:
+        """Whether the node can take this value."""
+        if column.states:
+            return f"{value} >= {-column.incomplete} && {value} < {len(column.states)}"
+        test = f"!isinf({value})" if column.incomplete else f"isfinite({value})"
+        return test + f" && !(floor{self.syntax.suffix}({value}) < {value})" * (column.kind == "count")
+
+    def _checks(self, first: str, rows: str) -> list[str]:
+        """Statements that set `is_valid`, for so many `rows` of data or else for one step's values."""
+        lines = [f"int is_valid = {self._fault} == 0 && {first};"]
         for column in self.library.columns:
-            values, size = arrays[column.tensor], column.tensor.size
-            if column.states:
-                test = f"are_states({values}, T, {-column.incomplete}, {len(column.states)})"
+            name, size = self.name(column), column.tensor.size
+            if rows or column.tensor.shape:
+                count = f"{size} * {rows}".removeprefix("1 * ") if rows else size
+                lines += governed(for_each(count), [f"is_valid &= {self._test(column, f'{name}[i]')};"])
             else:
-                count, is_count = "T" if size == 1 else f"{size} * T", column.kind == "count"
-                test = f"are_numbers({values}, {count}, {column.incomplete:d}, {is_count:d})"
-            yield f"if (!{test}) goto refuse;"
+                lines.append(f"is_valid &= {self._test(column, name)};")
+        return lines
 
-    def _refusal(self, outputs: Sequence[Output], rows: str, result: str) -> Iterator[str]:
-        """The label `refuse`, which fills the outputs with NaN or -1 and returns `result`."""
-        yield "refuse:"
+    def _blanked(self, outputs: Sequence[Output], rows: str) -> Iterator[str]:
+        """Statements that fill the outputs with NaN or -1."""
         for each in outputs:
-            count = f"{each.tensor.size} * {rows}" if rows else each.tensor.size // 2
+            count = f"{each.tensor.size} * {rows}".removeprefix("1 * ") if rows else each.tensor.size // 2
             yield for_each(count, f"{self.name(each)}[i] = {-1 if each.tensor.integer else 'NAN'};")
-        yield f"return {result};"
+
+    def _ending(self, outputs: Sequence[Output], rows: str) -> list[str]:
+        blanked = list(self._blanked(outputs, rows))
+        return [*(governed("if (!isfinite(loglik))", blanked) if blanked else ()), "return loglik;"]
 
     def _routine(self, routine: Routine) -> list[str]:
-        inputs = {each.tensor: self.name(each) for each in self.library.columns}
-        outputs = {each.tensor: self.name(each) for each in routine.outputs}
-        first, *others = (self._invocation(program, inputs, outputs) for program in routine.attempts)
+        (first, *others), lines = routine.attempts, self._checks("T >= 0", "T")
         if self.library.pointwise:
-            lines = [*self._checks(inputs), *first, "return 0;", *self._refusal(routine.outputs, "T", "-1")]
-        else:
-            again = (line for each in others for line in ["if (!isfinite(loglik))", *indent(each)])
-            lines = [
-                "double loglik = NAN;",
-                *self._checks(inputs),
-                "if (T <= 0) return T == 0 ? 0.0 : NAN;",
-                *first,
-                *again,
-                "if (isfinite(loglik)) return loglik;",
-                *self._refusal(routine.outputs, "T", "loglik"),
+            lines += self._invocation("if (is_valid && T > 0) ", first)
+            lines += [
+                *governed("if (!is_valid)", [*self._blanked(routine.outputs, "T")]),
+                "return is_valid ? 0 : -1;",
             ]
-        return _definition(self.signature(routine), [], lines)
+        else:
+            lines += self._invocation(f"{self.syntax.real} loglik = !is_valid ? NAN : T == 0 ? 0 : ", first)
+            for each in others:
+                lines += self._invocation("if (is_valid && !isfinite(loglik)) loglik = ", each)
+            lines += self._ending(routine.outputs, "T")
+        return _definition(self.signature(routine), ["work"], lines)
 
-    def _step(self, stepper: Stepper) -> list[str]:
-        """The public step function. It works on a copy of the state, which it keeps only on success."""
-        columns, window = self.library.columns, stepper.history + 1
-        inputs = {each.tensor: f"next.{self.name(each)}" for each in columns}
-        results = {each.tensor: self.names(each, f"last {each.label}") for each in stepper.outputs}
+    def _step_in_place(self, stepper: Stepper) -> list[str]:
+        """The program checks its data, and ends in the branch that commits the step."""
+        *lines, end, result = self.functions[stepper.opening.name].lines
+        lines += [*indent([result]), end, *self._blanked(stepper.outputs, ""), "return NAN;"]
+        return _definition(self.step_signature(stepper), ["work"], lines)
+
+    def _step_on_a_copy(self, stepper: Stepper) -> list[str]:
+        """The programs run on the last few steps' data, and on a copy of the state, kept on success."""
+        real, columns, window = self.syntax.real, self.library.columns, stepper.history + 1
+        results = {self.name(each): self.names(each, f"last {each.label}") for each in stepper.outputs}
+        given = (
+            {self.name(each): f"next.{self.window(each)}" for each in columns} | results | {"next": "&next"}
+        )
+        lines = [f"const int64_t T = state->steps < {window} ? state->steps + 1 : {window};"]
+        for column in columns:
+            name, held, size = self.name(column), self.window(column), column.tensor.size
+            if stepper.history:
+                shift = for_each(stepper.history * size, f"next.{held}[i] = state->{held}[i + {size}];")
+                lines += governed(f"if (state->steps >= {window})", [shift])
+            if column.tensor.shape:
+                lines.append(for_each(size, f"next.{held}[(T - 1) * {size} + i] = {name}[i];"))
+            else:
+                lines.append(f"next.{held}[T - 1] = {name};")
+        if stepper.opening is stepper.resuming:
+            lines += self._invocation("loglik = ", stepper.opening, given)
+        else:
+            lines += self._invocation(f"if (state->steps < {window}) loglik = ", stepper.opening, given)
+            lines += self._invocation("else loglik = ", stepper.resuming, given)
+        lines.append(f"const {real} before = state->steps < {window} ? 0 : state->loglik;")
+        if self.syntax.is_single:
+            lines += [
+                f"const {real} term = loglik + state->lost; /* Kahan's summation */",
+                "loglik = before + term;",
+            ]
+            lines.append("next.lost = term - (loglik - before);")
+        else:
+            lines.append("loglik += before;")
+        copies = (
+            for_each(x.tensor.size // 2, f"{self.name(x)}[i] = {results[self.name(x)]}[i];")
+            for x in stepper.outputs
+        )
         lines = [
             f"{self.prefix}_state next = *state;",
-            "double loglik = NAN;",
-            *(f"double {name}[{tensor.size}];" for tensor, name in results.items()),
-            f"const int64_t T = state->steps < {window} ? state->steps + 1 : {window};",
-            "if (T < 1) goto refuse;",
+            f"{real} loglik = NAN;",
+            *(f"{real} {results[self.name(x)]}[{x.tensor.size}] = {{0}};" for x in stepper.outputs),
+            *self._checks("state->steps >= 0", ""),
+            *governed("if (is_valid)", lines),
+            *governed(
+                "if (isfinite(loglik))", [*copies, "next.steps++;", "next.loglik = loglik;", "*state = next;"]
+            ),
+            *self._ending(stepper.outputs, ""),
         ]
-        for column in columns:
-            name, size = self.name(column), column.tensor.size
-            if stepper.history:
-                kept = stepper.history * size
-                lines.append(f"for (int64_t i = 0; state->steps >= {window} && i < {kept}; i++)")
-                lines.append(f"    next.{name}[i] = state->{name}[i + {size}];")
-            if column.tensor.shape:
-                lines.append(for_each(size, f"next.{name}[(T - 1) * {size} + i] = {name}[i];"))
-            else:
-                lines.append(f"next.{name}[T - 1] = {name};")
-        lines += self._checks(inputs)
-        inputs |= {each: f"state->{self.names(each, each.name)}" for each in stepper.carried}
-        outputs = results | {each: f"next.{self.names(each, each.name)}" for each in stepper.carried}
-        copies = {each: f"{self.name(each)}[i] = {results[each.tensor]}[i];" for each in stepper.outputs}
-        lines += [
-            f"if (state->steps < {window}) {{",
-            *indent(self._invocation(stepper.opening, inputs, outputs)),
-            "} else {",
-            *indent([*self._invocation(stepper.resuming, inputs, outputs), "loglik += state->loglik;"]),
-            "}",
-            "if (!isfinite(loglik)) goto refuse;",
-            *(for_each(each.tensor.size // 2, copy) for each, copy in copies.items()),
-            "next.steps++;",
-            "next.loglik = loglik;",
-            "*state = next;",
-            "return loglik;",
-            *self._refusal(stepper.outputs, "", "loglik"),
-        ]
-        return _definition(self.step_signature(stepper), [], lines)
+        return _definition(self.step_signature(stepper), ["work"], lines)
+
+
+def _words(lines: Sequence[str]) -> set[str]:
+    """The variables in some statements, and other words that do no harm; but no member of a struct."""
+    return set(re.findall(r"(?<![>.\w])\w+", re.sub(r"(?s)/\*.*?\*/", "", "\n".join(lines))))
 
 
 def _definition(signature: list[str], arguments: Sequence[str], lines: Sequence[str]) -> list[str]:
     """A function's definition, with a cast to void for each of `arguments` that it does not use."""
-    words = set(re.findall(r"\w+", "\n".join(lines)))
-    unused = [f"(void){name};" for name in arguments if name not in words]
+    unused = [f"(void){name};" for name in arguments if name not in _words(lines)]
     return [*signature, "{", *indent([*unused, *lines]), "}"]
