@@ -23,7 +23,7 @@ from symbcpd.divergence.signs import held_log
 from symbcpd.quadrature.arithmetics import Ellipse, Range, finite
 from symbcpd.quadrature.growth import Horizon
 from symbcpd.quadrature.panels import Segment, plan
-from symbcpd.quadrature.trees import Arithmetic
+from symbcpd.quadrature.programs import Arithmetic
 from symbcpd.symbolic.balls import MAX_BITS, precision, sharp
 
 _SPARE_BITS = 4096

@@ -26,7 +26,7 @@ from symbcpd.divergence.result import (
     sum_of,
 )
 from symbcpd.divergence.scalar import Intervals
-from symbcpd.divergence.shapes import SmoothInterval, exponential, point_masses, split
+from symbcpd.divergence.shapes import SmoothInterval, exponential, is_listed, point_masses, split
 from symbcpd.divergence.shares import ComponentWeights, Infinite, Shares, needs_numbers, shares_of
 from symbcpd.divergence.signs import held_log, uncancelled
 from symbcpd.network.distributions.base import Distribution, FamilyMember
@@ -151,7 +151,7 @@ def cross_entropy(shares: Shares[Distribution], request: PrecisionRequest) -> Di
 
 def _cross_entropy_of_scalars(shares: Shares[Distribution], request: PrecisionRequest) -> Divergence:
     term, (p, q) = CROSS_ENTROPY.careful.term, shares.sides()
-    listed = Shares((part, share) for part, share in shares.items() if point_masses(part) is not None)
+    listed = Shares((part, share) for part, share in shares.items() if is_listed(part))
     is_count, spread = p[0].kind != "continuous", [part for part in p if part not in listed]
     if len(q) == 1 and are_plain_normals(shares):
         return exactly(_against_normal(shares, q[0]), request)

@@ -17,7 +17,7 @@ from symbcpd.divergence.integrands.log_ratios import GENERALISED_KL
 from symbcpd.divergence.measures import KL
 from symbcpd.divergence.result import Closed, Divergence, PrecisionRequest, exactly, refine
 from symbcpd.divergence.scalar import ScalarMixtures
-from symbcpd.divergence.shapes import point_masses, split
+from symbcpd.divergence.shapes import is_point, point_masses, split
 from symbcpd.divergence.shares import Infinite, Shares, Weighted, needs_numbers, shares_of
 from symbcpd.divergence.signs import at_most, held_log, is_zero
 from symbcpd.network.distributions.base import Distribution, FamilyMember
@@ -75,7 +75,7 @@ def are_plain_normals(shares: Shares[Distribution]) -> bool:
 def single_pair(shares: Shares[Distribution]) -> Pair | None:
     """(p, q), if each is one density or count formula: no mixture, finite row or point mass."""
     p, q = shares.sides()
-    are_formulas = all(part.kind != "finite" and len(point_masses(part) or ()) != 1 for part in shares)
+    are_formulas = all(part.kind != "finite" and not is_point(part) for part in shares)
     return (p[0], q[0]) if len(p) == len(q) == 1 and are_formulas else None
 
 

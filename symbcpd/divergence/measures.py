@@ -7,7 +7,7 @@ import sympy as sp
 from sympy.codegen.cfunctions import log1p
 
 from symbcpd.divergence.integrands.base import Term
-from symbcpd.divergence.integrands.difference import Excess
+from symbcpd.divergence.integrands.difference import Excess, Minimum
 from symbcpd.divergence.integrands.log_ratios import GENERALISED_KL, LOG_RATIO, CrossEntropy
 from symbcpd.divergence.integrands.powers import SHANNON_OVERLAP, Overlap, PowerGap, ShannonGap
 from symbcpd.symbolic.numbers import substitute
@@ -58,7 +58,9 @@ class Measure(NamedTuple):
 
 KL = Measure("kl", Form(GENERALISED_KL), Form(LOG_RATIO))
 CROSS_ENTROPY = Measure("cross_entropy", Form(CrossEntropy()))
-TOTAL_VARIATION = Measure("total_variation", Form(Excess()), most=_ONE, is_logarithmic=False)
+TOTAL_VARIATION = Measure(
+    "total_variation", Form(Excess()), Form(Minimum(), 1 - TOTAL), _ONE, most=_ONE, is_logarithmic=False
+)
 BHATTACHARYYA = Overlap(_HALF)
 HELLINGER = Measure(
     "hellinger",

@@ -14,7 +14,7 @@ from symbcpd.divergence.integrands.base import Term
 from symbcpd.divergence.measures import CROSS_ENTROPY, JENSEN_SHANNON, KL, Measure
 from symbcpd.divergence.result import Closed, Divergence, PrecisionRequest, exactly
 from symbcpd.divergence.scalar import ScalarMixtures
-from symbcpd.divergence.shapes import point_masses, split
+from symbcpd.divergence.shapes import is_listed, split
 from symbcpd.divergence.shares import Shares, require_numbers
 from symbcpd.errors import ModelError
 from symbcpd.network.distributions.base import BOUND, Density, Distribution
@@ -85,7 +85,7 @@ def compared(shares: Shares[Distribution], request: PrecisionRequest, measure: M
         from symbcpd.divergence.gaussian.comparisons import compared_gaussians
 
         return compared_gaussians(Shares((Normal.of(part), share) for part, share in shares.items()), request)
-    listed = {part for part in shares if point_masses(part) is not None}
+    listed = {part for part in shares if is_listed(part)}
     if len(listed) == len(shares):
         return ScalarMixtures(shares, request)
     if has_symbols and any(listed == set(side) for side in shares.sides()):

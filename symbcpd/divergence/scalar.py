@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from functools import reduce
+from itertools import pairwise
 from typing import cast
 
 import sympy as sp
-from flint import arb
+from flint import arb, fmpq
 
 from symbcpd.caching import cached_property
 from symbcpd.divergence.comparisons import Comparison, Masses, Union, log_ratio_of
@@ -21,11 +22,13 @@ from symbcpd.quadrature.charts import ChangeOfVariable, as_fmpq, charts, span
 from symbcpd.quadrature.errors import UnboundedError, Undefined
 from symbcpd.quadrature.formulas import LOG_OF_COUNT, largest, searched
 from symbcpd.quadrature.growth import Horizon
-from symbcpd.quadrature.panels import Segment, plan
-from symbcpd.symbolic.balls import MAX_BITS, sharp
+from symbcpd.quadrature.panels import FEW_PANELS, THOROUGH, Segment, plan
+from symbcpd.symbolic.balls import MAX_BITS, precision, sharp
 from symbcpd.symbolic.writing import write
 
 _SPARE_BITS = 8192
+_CHEAP_BITS, _BOXES = 248, 48
+_PROBES = [fmpq(n, 2) for n in (2, 4, 5, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 512, 1024)]
 _STEPS_PER_BIT = 40
 
 
@@ -35,7 +38,6 @@ class Intervals(Comparison):
     def __init__(self, intervals: list[SmoothInterval], is_count: bool, request: PrecisionRequest) -> None:
         self.intervals, self.is_count, self.request = intervals, is_count, request
         self._charts: dict[int, list[tuple[ChangeOfVariable, Parts]]] = {}
-        self._segments: dict[Term, list[Segment]] = {}
 
     def counts(self, term: Term) -> bool:
         return any(self._counts(term, at) for at in range(len(self.intervals)))
@@ -67,14 +69,17 @@ class Intervals(Comparison):
         return f"from {write(interval.low)} to {write(interval.high - int(self.is_count))}"
 
     def total(self, term: Term, bits: int, known: arb) -> TrialValue:
-        if term not in self._segments:
-            counted = (at for at in range(len(self.intervals)) if self._counts(term, at))
-            self._segments[term] = [segment for at in counted for segment in self._segments_of(term, at)]
+        is_cheap = (
+            bits <= _CHEAP_BITS and term.is_cheap and all(len(each.parts) <= 2 for each in self.intervals)
+        )
+        is_cheap &= not self.is_count
+        counted = (at for at in range(len(self.intervals)) if self._counts(term, at))
+        segments = [segment for at in counted for segment in self._segments_of(term, at, bits, is_cheap)]
         deadline = self.request.deadline
         try:
-            planned = plan(self._segments[term], bits, deadline, _SPARE_BITS, known)
+            planned = plan(segments, bits, deadline, _SPARE_BITS, known, FEW_PANELS if is_cheap else THOROUGH)
         except (UnboundedError, Infinite):  # the first end that diverges gives the reason
-            for segment in (each for each in self._segments[term] if each.stop is None):
+            for segment in (each for each in segments if each.stop is None):
                 cast(_Tail, segment.tail).check_finite()
             raise
         in_mpmath = planned.evaluate_in_mpmath(deadline) if self.request.in_mpmath else None
@@ -93,16 +98,18 @@ class Intervals(Comparison):
             self._charts[at] = [(c, [(c.carry(tree), share) for tree, share in parts.items()]) for c in found]
         return self._charts[at]
 
-    def _segments_of(self, term: Term, at: int) -> Iterator[Segment]:
+    def _segments_of(self, term: Term, at: int, bits: int, is_cheap: bool) -> Iterator[Segment]:
         interval = self.intervals[at]
         for chart, parts in self._charted(at):
             integrand = term.integrand(_weighed(term, parts, chart.log_jacobian))
-            tail = _Tail(integrand, chart)
+            tail = _Tail(integrand, chart, is_tested=term.without_q is not sp.oo)
             if self.is_count:
                 terms = term.integrand(_weighed(term, list(interval.parts.items()), trees.ZERO))
                 yield Segment(terms, as_fmpq(interval.low), chart.stop, tail, whole=True)
-            else:
-                yield Segment(integrand, chart.start, chart.stop, tail)
+                continue
+            integrand.boxes_left = _BOXES * is_cheap
+            cuts = _first_cuts(integrand, bits) if is_cheap and chart.stop is None else [chart.start]
+            yield from (Segment(integrand, *ends, tail) for ends in pairwise([*cuts, chart.stop]))
 
     def largest_ratio(self, bits: int) -> TrialValue | sp.Expr:
         within = [each for each in self.intervals if each.parts.sides()[0]]
@@ -113,6 +120,18 @@ class Intervals(Comparison):
             return formula
         ball = largest(segments, bits + 16, _STEPS_PER_BIT * bits, sharp(formula).exp() if flat else arb(0))
         return TrialValue(ball.log(), "branch and bound") if ball.is_finite() else sp.oo
+
+
+def _first_cuts(integrand: PairIntegrand, bits: int) -> list[fmpq]:
+    """Cuts on a half-line, out to where the integrand seems to have died away. That spares tail bounds."""
+    with precision(128):
+        peak, cuts = float(integrand.envelope(arb(0))), [fmpq(0)]
+        for place in _PROBES:
+            if (size := float(integrand.envelope(arb(place)))) < peak - 0.7 * bits - 4:
+                return [*cuts, place]
+            cuts += [place] * (place >= 5 * cuts[-1] and place > 1)
+            peak = max(peak, size)
+    return [fmpq(0)]
 
 
 def _weighed(term: Term, parts: Parts, log_jacobian: trees.Tree) -> Parts:
@@ -137,8 +156,8 @@ def _ratio(parts: Shares[trees.Tree]) -> trees.Tree:
 class _Tail:
     """An integrand's bound beyond a horizon. The first time that it has none, it is tested for divergence."""
 
-    def __init__(self, integrand: PairIntegrand, chart: ChangeOfVariable) -> None:
-        self.integrand, self.chart, self.is_tested = integrand, chart, False
+    def __init__(self, integrand: PairIntegrand, chart: ChangeOfVariable, is_tested: bool) -> None:
+        self.integrand, self.chart, self.is_tested = integrand, chart, is_tested
 
     def __call__(self, horizon: Horizon) -> arb:
         try:

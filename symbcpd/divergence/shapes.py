@@ -18,7 +18,8 @@ from symbcpd.network.distributions.record import Family, X
 from symbcpd.quadrature import trees
 from symbcpd.quadrature.arithmetics import TreeFunction
 from symbcpd.quadrature.charts import Piece, compare, in_order, inside, pieces
-from symbcpd.quadrature.trees import ZERO, Arithmetic, Tree, bind, lower
+from symbcpd.quadrature.programs import Arithmetic, bind
+from symbcpd.quadrature.trees import ZERO, IntegrandAtom, Tree, lower
 from symbcpd.symbolic.balls import precision, sharp, to_float
 from symbcpd.symbolic.floats.operations import Held, LogGamma
 from symbcpd.symbolic.functions import ENTIRE, IRREDUCIBLE
@@ -31,6 +32,7 @@ _ONE = sp.S.One
 _FORMULAS = Arithmetic(
     sp.S,
     {name: entry.sympy for name, entry in IRREDUCIBLE.items()}
+    | {"log_erfc": lambda x: sp.log(sp.erfc(x))}
     | {"reciprocal": lambda x: 1 / x, "square": lambda x: x**2, "softplus": lambda x: sp.log(1 + sp.exp(x))},
     lambda _: None,
     lambda a, b: sp.Dummy(),  # a branch that could not be resolved cancels with nothing
@@ -53,6 +55,33 @@ class SmoothInterval(NamedTuple):
 
 def point_masses(distribution: Distribution) -> dict[sp.Expr, sp.Expr] | None:
     """Its mass at each value, if it is a finite row, a point mass or a count with few values; else None."""
+    if isinstance(distribution, FamilyMember) and all(each.is_Rational for each in distribution.args):
+        return _known_masses(distribution)
+    return _point_masses(distribution)  # with symbols, it records what it assumes
+
+
+def is_listed(distribution: Distribution) -> bool:
+    """Whether it has `point_masses`."""
+    return _is_short_count(distribution) or point_masses(distribution) is not None
+
+
+def is_point(distribution: Distribution) -> bool:
+    return not _is_short_count(distribution) and len(point_masses(distribution) or ()) == 1
+
+
+def _is_short_count(distribution: Distribution) -> bool:
+    """Whether it is a count with numbers and few values, whose log is finite at each."""
+    if (
+        not isinstance(distribution, FamilyMember)
+        or distribution.kind != "count"
+        or distribution.free_symbols
+    ):
+        return False
+    is_short = (last := distribution.support.hi).is_Integer and last <= _FEW_VALUES
+    return is_short and distribution.variance is not None and not is_zero(distribution.variance)
+
+
+def _point_masses(distribution: Distribution) -> dict[sp.Expr, sp.Expr] | None:
     if isinstance(distribution, Categorical):
         masses = {sp.Integer(at): mass for at, mass in enumerate(distribution.probabilities)}
     elif not isinstance(distribution, FamilyMember):
@@ -66,6 +95,9 @@ def point_masses(distribution: Distribution) -> dict[sp.Expr, sp.Expr] | None:
     else:
         return None
     return {place: mass for place, mass in masses.items() if mass.free_symbols or not is_zero(mass)}
+
+
+_known_masses = lru_cache(maxsize=256)(_point_masses)
 
 
 @lru_cache(maxsize=1024)
@@ -88,7 +120,20 @@ def _log_pieces(distribution: Distribution) -> tuple[Piece, ...]:
         return tuple(part for low, high, tree in nonzero for part in pieces(trees.log(tree), low, high))
     entry = distribution.entry
     tree = lower(_log_formula(entry), X, dict(zip(entry.parameters, distribution.args, strict=True)))
-    return (Piece(low, high + 1, tree),) if entry.kind == "count" else tuple(pieces(tree, low, high))
+    if entry.kind == "count":
+        return (Piece(low, high + 1, tree),)
+    return tuple(piece._replace(tree=_with_log_erfc(piece.tree)) for piece in pieces(tree, low, high))
+
+
+def _with_log_erfc(tree: Tree) -> Tree:
+    """log(erfc(z)) as one function, which has far tighter bounds."""
+
+    def joined(atom: IntegrandAtom) -> IntegrandAtom:
+        inner = atom.args[0].lone if atom.name == "log" else None
+        is_erfc = inner is not None and inner.name == "erfc" and atom.args[0].terms[0][1] == 1
+        return IntegrandAtom("log_erfc", inner.args) if inner and is_erfc else atom
+
+    return Tree(tree.quadratic, tuple((joined(atom), multiple) for atom, multiple in tree.terms))
 
 
 def log_pieces_of(distribution: Distribution, factor: sp.Expr, x: sp.Symbol) -> list[Piece] | None:
@@ -140,7 +185,10 @@ def split(shares: Shares[Distribution]) -> tuple[Shares[sp.Expr], list[SmoothInt
 
     Where counts have both, the point masses become intervals of length one.
     """
-    listed = [(part, share, point_masses(part)) for part, share in shares.items()]
+    as_pieces = set() if all(map(is_listed, shares)) else set(filter(_is_short_count, shares))
+    listed = [
+        (part, share, None if part in as_pieces else point_masses(part)) for part, share in shares.items()
+    ]
     atoms = ((at, share.times(mass)) for _, share, masses in listed for at, mass in (masses or {}).items())
     points = _by_value(Shares(atoms))
     smooth = list(_distinct(Shares((part, share) for part, share, masses in listed if masses is None)))
@@ -187,8 +235,8 @@ def _distinct(shares: Shares[Distribution]) -> Iterator[tuple[tuple[Piece, ...],
     examples, keyed = {}, []
     for part, share in shares.items():
         found = _log_pieces(part)
-        base = found[0].tree.quadratic[0]
-        key = tuple((*piece[:2], _shape(piece.tree), piece.tree.quadratic[0] - base) for piece in found)
+        steps = [0, *(piece.tree.quadratic[0] - found[0].tree.quadratic[0] for piece in found[1:])]
+        key = tuple((*piece[:2], _shape(piece.tree), step) for piece, step in zip(found, steps, strict=True))
         examples[key] = found
         keyed.append((key, share))
     return ((examples[key], share) for key, share in Shares(keyed).items())
@@ -199,7 +247,9 @@ def _proportional(parts: list[tuple[Tree, ComponentWeights]]) -> Shares[Tree]:
     examples: dict[object, Tree] = {}
     rescaled = []
     for tree, share in parts:
-        example = examples.setdefault(_shape(tree), tree)
+        if (example := examples.setdefault(_shape(tree), tree)) is tree:
+            rescaled.append((tree, share))
+            continue
         rescaled.append((example, share.times(exponential(tree.quadratic[0] - example.quadratic[0]))))
     return Shares(rescaled)
 
@@ -223,7 +273,7 @@ def has_mass(interval: SmoothInterval) -> bool:
 def is_same_throughout(interval: SmoothInterval) -> bool:
     """Whether differently written densities cancel on an interval. One point rules out nearly every pair."""
     place = inside(interval.low, interval.high)
-    with precision(256):
+    with precision(128):
         logs = ((TreeFunction(tree).at(sharp(place)), share) for tree, share in interval.parts.items())
         terms = (share.balls()[2] * log.exp() for log, share in logs)
         if not sum(terms, arb(0)).contains(0):

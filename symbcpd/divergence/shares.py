@@ -14,7 +14,8 @@ from symbcpd.divergence.signs import is_zero, uncancelled
 from symbcpd.errors import ModelError
 from symbcpd.network.distributions.base import BOUND, Distribution
 from symbcpd.network.distributions.mixtures import components_of
-from symbcpd.symbolic.balls import MAX_BITS, per_precision, sharp
+from symbcpd.quadrature.programs import ball_of
+from symbcpd.symbolic.balls import MAX_BITS, per_precision
 from symbcpd.symbolic.constants import vanishes
 
 Part = TypeVar("Part", bound=Hashable)
@@ -44,17 +45,21 @@ class ComponentWeights(NamedTuple):
     @property
     def surplus(self) -> sp.Expr:
         """`total` times (the weight in q less the weight in p)."""
+        if self.p is _ZERO:
+            return self.q
         difference = self.q - self.total * self.p
         return difference if difference.is_Rational else sp.expand_mul(difference)
 
     @property
     def is_same(self) -> bool:
-        return vanishes(self.surplus)
+        return vanishes(self.q if self.p is _ZERO else self.p if self.q is _ZERO else self.surplus)
 
     def balls(self) -> WeightBalls:
         """The weights in p, q and q - p, each to the working precision."""
-        total = sharp(self.total)
-        return sharp(self.p, MAX_BITS), sharp(self.q, MAX_BITS) / total, uncancelled(self.surplus) / total
+        p, q, total = ball_of(self.p, MAX_BITS), ball_of(self.q, MAX_BITS), ball_of(self.total)
+        if self.p is _ZERO or self.q is _ZERO:
+            return p, q / total, q / total - p
+        return p, q / total, uncancelled(self.surplus) / total
 
 
 class Shares(dict[Part, ComponentWeights]):

@@ -12,7 +12,7 @@ from symbcpd.divergence.result import TrialValue
 from symbcpd.divergence.shares import ComponentWeights, WeightBalls
 from symbcpd.divergence.signs import vanishing_factors
 from symbcpd.quadrature.arithmetics import BALLS, mpmath_numbers
-from symbcpd.quadrature.trees import Arithmetic
+from symbcpd.quadrature.programs import Arithmetic
 
 
 def summed(entries: list[WeightBalls], term: Term = GENERALISED_KL, *, in_mpmath: bool = False) -> TrialValue:

@@ -11,11 +11,12 @@ from flint import acb, acb_series, arb, arb_series, ctx
 
 from symbcpd.caching import cached_property
 from symbcpd.quadrature.errors import Undefined
-from symbcpd.quadrature.trees import Arithmetic, Tree, bind
+from symbcpd.quadrature.programs import Arithmetic, bind
+from symbcpd.quadrature.trees import Tree
 from symbcpd.symbolic.balls import precision, to_mpf
 from symbcpd.symbolic.functions import IRREDUCIBLE, FunctionEntry
 
-_ZERO, _ONE = arb(0), arb(1)
+_ZERO, _ONE, _FAR = arb(0), arb(1), arb(64)
 
 
 def finite(value: Any) -> Any:
@@ -31,7 +32,15 @@ def is_positive(x: Any) -> bool | None:
 
 
 def _softplus(x: arb) -> arb:
-    return x + (-x).exp().log1p() if x > 0 else x.exp().log1p()
+    return x + (-x).exp().log1p() if x > _ZERO else x.exp().log1p()
+
+
+def _log_erfc(x: arb) -> arb:
+    if not x > _FAR:
+        return x.erfc().log()
+    return (
+        (x * x).hypgeom_u(0.5, 0.5) / arb.pi().sqrt()
+    ).log() - x * x  # Tricomi's function has no exp(-x^2)
 
 
 def _logsumexp(terms: list[Any], exp: Callable[[Any], Any], log1p: Callable[[Any], Any]) -> Any:
@@ -40,8 +49,16 @@ def _logsumexp(terms: list[Any], exp: Callable[[Any], Any], log1p: Callable[[Any
 
 
 _POWERS = {"reciprocal": lambda x: 1 / x, "square": lambda x: x * x}
-_ON_BALLS = {name: entry.ball for name, entry in IRREDUCIBLE.items()} | _POWERS | {"softplus": _softplus}
-_ON_BALLS |= {"expm1": arb.expm1, "logsumexp": partial(_logsumexp, exp=arb.exp, log1p=arb.log1p)}
+_ON_BALLS = (
+    {name: entry.ball for name, entry in IRREDUCIBLE.items()}
+    | _POWERS
+    | {"softplus": _softplus, "log_erfc": _log_erfc}
+)
+_ON_BALLS |= {
+    "expm1": arb.expm1,
+    "log1p": arb.log1p,
+    "logsumexp": partial(_logsumexp, exp=arb.exp, log1p=arb.log1p),
+}
 BALLS = Arithmetic(lambda ball: ball, _ON_BALLS, is_positive, arb.union)
 
 
@@ -58,7 +75,12 @@ def mpmath_numbers(bits: int) -> Arithmetic:
     mp = mpmath_context(bits)
     functions = {name: entry.in_mpmath(mp) for name, entry in IRREDUCIBLE.items()} | _POWERS
     functions["softplus"] = lambda x: max(x, 0) + mp.log1p(mp.exp(-abs(x)))
-    functions |= {"expm1": mp.expm1, "logsumexp": partial(_logsumexp, exp=mp.exp, log1p=mp.log1p)}
+    functions["log_erfc"] = lambda x: mp.log(mp.erfc(x))
+    functions |= {
+        "expm1": mp.expm1,
+        "log1p": mp.log1p,
+        "logsumexp": partial(_logsumexp, exp=mp.exp, log1p=mp.log1p),
+    }
     return Arithmetic(lambda ball: mp.mpf(to_mpf(ball)), functions, is_positive, max)
 
 
@@ -68,7 +90,9 @@ class Range:
     __slots__ = ("high", "low")
 
     def __init__(self, low: arb, high: arb) -> None:
-        self.low, self.high = finite(low).lower(), finite(high).upper()
+        self.low, self.high = low.lower(), high.upper()
+        if not (low.is_finite() and high.is_finite()):
+            raise Undefined
 
     @classmethod
     def around(cls, ball: arb) -> "Range":
@@ -83,9 +107,12 @@ class Range:
         return Range(self.low + other.low, self.high + other.high)
 
     def __mul__(self, other: "Range") -> "Range":
-        if self.low >= 0 and other.low >= 0:
-            return Range(self.low * other.low, self.high * other.high)
-        corners = [a * b for a in (self.low, self.high) for b in (other.low, other.high)]
+        a, b, c, d = self.low, self.high, other.low, other.high
+        if c >= _ZERO:
+            return Range(a * (c if a >= _ZERO else d), b * (d if b >= _ZERO else c))
+        if d <= _ZERO:
+            return Range(b * (c if b >= _ZERO else d), a * (d if a >= _ZERO else c))
+        corners = [a * c, a * d, b * c, b * d]
         return Range(min(map(arb.lower, corners)), max(map(arb.upper, corners)))
 
     def square(self) -> "Range":
@@ -99,6 +126,9 @@ class Range:
 
     def softplus(self) -> "Range":
         return Range(_softplus(self.low), _softplus(self.high))
+
+    def log_erfc(self) -> "Range":
+        return Range(_log_erfc(self.high), _log_erfc(self.low))
 
     def loggamma(self) -> "Range":
         ends = finite(self.low.lgamma()), finite(self.high.lgamma())
@@ -122,7 +152,7 @@ def _on_ranges(entry: FunctionEntry) -> Callable[[Range], Range]:
 RANGES = Arithmetic(
     Range.around,
     {name: _on_ranges(entry) for name, entry in IRREDUCIBLE.items()}
-    | {name: getattr(Range, name) for name in ("square", "reciprocal", "softplus", "loggamma")},
+    | {name: getattr(Range, name) for name in ("square", "reciprocal", "softplus", "log_erfc", "loggamma")},
     lambda x: True if x.low > 0 else False if x.high < 0 else None,
     lambda a, b: Range(min(a.low, b.low), max(a.high, b.high)),
 )
@@ -148,14 +178,108 @@ def _series_softplus(x: acb_series) -> acb_series:
     return x + log(1 + (-x).exp()) if x[0].real.mid() > 0 else log(1 + x.exp())
 
 
+def _box_square(z: acb) -> acb:
+    """z^2, without the negative values that the product of a wide ball with itself would hold."""
+    x, y = z.real, z.imag
+    low, high, height = x.abs_lower(), x.abs_upper(), y.abs_upper()
+    return acb((low * low - height * height).union(high * high), 2 * x * y)
+
+
+def _log_erfc_on(z: acb) -> tuple[acb, acb]:
+    """Boxes that hold log erfc and its derivative on a wide box, where Arb's erfc would hold 0.
+
+    Right of the imaginary axis, sqrt(pi) erfcx(z) is 1/(z + h), where Re h >= 0 and |h| <= 1/sqrt(pi). Left
+    of it, erfc(z) is 2 - erfc(-z), which has no zero within 45 degrees of the real axis, nor within 1.5 of it.
+    """
+    x, height, boxes = z.real, z.imag.abs_upper(), []
+    if not x > 0:
+        if not (height <= 1.5 or height < -x):
+            raise Undefined
+        boxes.append((acb(arb(0.85, 0.9), arb(0, 1.4)), acb(arb(0, 2.3), arb(0, 2.3))))
+    if not x < 0:
+        z = acb(x.nonnegative_part(), z.imag)
+        size = (z.abs_lower() - 0.57).max(arb(0.56)).log().union((z.abs_upper() + 0.57).log())
+        value = -_box_square(z) - acb(size + arb.pi().log() / 2, arb(0, 1.58))
+        boxes.append((value, -2 * (z + acb(arb(0.29, 0.29), arb(0, 0.57)))))
+    return boxes[0][0].union(boxes[-1][0]), boxes[0][1].union(boxes[-1][1])
+
+
+def _series_log_erfc(x: Any) -> Any:
+    """By the equation g'' = -g' (g' + 2 z) of g = log erfc, from g and g' at the first coefficient."""
+    z = x[0]
+    if z.imag.is_zero():  # both are monotone
+        ends = z.real.lower(), z.real.upper()
+        logs = list(map(_log_erfc, ends))
+        slopes = [
+            -2 * (-end * end - log).exp() / arb.pi().sqrt() for end, log in zip(ends, logs, strict=True)
+        ]
+        value, slope = logs[0].union(logs[1]), slopes[0].union(slopes[1])
+    elif z.rad() * (z.abs_upper() + 1) < 1 / 16 and z.abs_upper() < 4:
+        return _ON_SERIES["log"](x.erfc())
+    else:
+        value, slope = _log_erfc_on(z)
+    length, of_slope = min(x.prec, ctx.cap), [slope]
+    for k in range(length - 2):
+        square = sum(of_slope[j] * of_slope[k - j] for j in range(k + 1))
+        of_slope.append(-(square + 2 * z * of_slope[k] + (2 * of_slope[k - 1] if k else 0)) / (k + 1))
+    outer = type(x)([value, *(each / k for k, each in enumerate(of_slope, 1))], prec=length)
+    return outer(type(x)([0, *x.coeffs()[1:]], prec=length))
+
+
 _ON_SERIES = {n: _where(f.analytic, f.series) for n, f in IRREDUCIBLE.items() if f.analytic and f.series}
 _ON_SERIES["reciprocal"] = _where(lambda z: z.real > 0 or z.real < 0, operator.methodcaller("inv"))
-_ON_SERIES |= {"square": _POWERS["square"], "softplus": _series_softplus}
+_ON_SERIES |= {"square": _POWERS["square"], "softplus": _series_softplus, "log_erfc": _series_log_erfc}
 # Taylor series whose coefficients hold the derivatives on the whole of a complex box.
 SERIES = Arithmetic(
     lambda c: acb_series([finite(c)], prec=3), _ON_SERIES, lambda x: is_positive(x[0].real), _not_analytic
 )
 
+
+def _on_boxes(test: Callable[[acb], bool], f: Callable[[acb], acb]) -> Callable[[acb], acb]:
+    def guarded(z: acb) -> acb:
+        if not test(z):
+            raise Undefined
+        return f(z)
+
+    return guarded
+
+
+def _box_exp(z: acb) -> acb:
+    """exp(z), with a real part that stays positive where it is."""
+    x, height = z.real, z.imag.abs_upper()
+    if not height < 1.5:
+        return z.exp()
+    top = x.upper().exp()
+    return acb((x.lower().exp() * height.cos()).union(top), arb(0, top * height.sin()))
+
+
+def _box_softplus(z: acb) -> acb:
+    """log(1 + exp(z)), which is analytic unless exp(z) can be -1."""
+    x, height = z.real, z.imag.abs_upper()
+    if height < 3:  # there |1 + exp(z)| is at least sin(3) and at least sin(3) |exp(z)|
+        least = x.lower().max(_ZERO) + (0 if height < 1.57 else height.sin().log())
+        return acb(
+            least.union(_softplus(x.upper())),
+            arb(0, height * (_ONE if x.upper() > -1 else 2 * x.upper().exp())),
+        )
+    return z + _ON_BOXES["log"](1 + (-z).exp()) if x.mid() > 0 else _ON_BOXES["log"](1 + z.exp())
+
+
+def _box_by_series(f: Callable[[acb_series], acb_series]) -> Callable[[acb], acb]:
+    return lambda z: f(acb_series([z], prec=1))[0]
+
+
+_ON_BOXES = {name: _box_by_series(f) for name, f in _ON_SERIES.items()}
+_ON_BOXES |= {
+    "exp": _box_exp,
+    "cos": acb.cos,
+    "sin": acb.sin,
+    "square": _box_square,
+    "softplus": _box_softplus,
+}
+_ON_BOXES |= {"log": _on_boxes(lambda z: z.real > _ZERO, acb.log), "log_erfc": lambda z: _log_erfc_on(z)[0]}
+# Complex boxes that are symmetric about the real axis: quicker than `SERIES`, and looser where terms cancel.
+BOXES = Arithmetic(acb, _ON_BOXES, lambda z: is_positive(z.real), _not_analytic)
 
 _ANY_LENGTH = 1 << 20
 REAL_SERIES = SERIES._replace(ball=lambda c: arb_series([finite(c)], prec=_ANY_LENGTH))
@@ -208,6 +332,27 @@ class TaylorModel(NamedTuple):
         return self.value + self.slope * ellipse.offset + self.curvature * ellipse.offset_squared
 
 
+class Box(NamedTuple):
+    """A `TaylorModel` of order 0."""
+
+    value: acb
+
+    def minus(self, other: "Box") -> "Box":
+        return Box(self.value - other.value)
+
+    def plus(self, other: "Box") -> "Box":
+        return Box(self.value + other.value)
+
+    def times(self, factor: arb) -> "Box":
+        return Box(self.value * factor)
+
+    def shifted(self, constant: arb) -> "Box":
+        return Box(self.value + constant)
+
+    def on(self, ellipse: Ellipse) -> acb:
+        return self.value
+
+
 class TreeFunction:
     """A tree evaluated `at` a ball, `over` an interval or `within` an ellipse, at one precision."""
 
@@ -226,6 +371,10 @@ class TreeFunction:
     def series(self) -> Callable[[arb_series], arb_series]:
         """On a real power series, within `real_series`."""
         return bind(self.tree, REAL_SERIES)
+
+    @cached_property
+    def on_box(self) -> Callable[[acb], acb]:
+        return bind(self.tree, BOXES)
 
     @cached_property
     def _series(self) -> Callable[[acb_series], acb_series]:

@@ -5,7 +5,7 @@ The change is exact, so that 1 - x near 1 loses nothing, and algebraic tails fal
 """
 
 from collections.abc import Iterable, Sequence
-from functools import cmp_to_key
+from functools import cmp_to_key, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -66,6 +66,8 @@ def pieces(tree: Tree, low: sp.Expr, high: sp.Expr) -> list[Piece]:
     zeros = (zero for test in tests for zero in _roots(test) or _special_zeros(test, low, high))
     if cuts := in_order(zero for zero in zeros if compare(low, zero) < 0 < compare(high, zero)):
         return [piece for a, b in pairwise([low, *cuts, high]) for piece in pieces(tree, a, b)]
+    if not tests:
+        return [Piece(low, high, tree)]
     simpler = _restricted(tree, inside(low, high))
     return [Piece(low, high, tree)] if simpler == tree else pieces(simpler, low, high)
 
@@ -140,6 +142,8 @@ def _restricted(tree: Tree, sample: sp.Expr) -> Tree:
     def log(argument: Tree) -> Tree:
         # A wrong guess at a sign is safe: the log of a negative number is refused later.
         multiple, factors = argument.factors()
+        if argument == VARIABLE:
+            return trees.log(argument)
         if argument.degree and not argument.terms and side(argument) == 1:
             lead = argument.quadratic[argument.degree]
             size = lead * (sign(lead) or 1)
@@ -164,6 +168,13 @@ def _restricted(tree: Tree, sample: sp.Expr) -> Tree:
     return rebuild(tree, join=join)
 
 
+@lru_cache(maxsize=256)
+def _log_jacobian(scale: sp.Expr, rate: int) -> Tree:
+    if scale == 1 and not rate:
+        return ZERO
+    return constant(sp.log(scale * sign(scale))) + VARIABLE.times(sp.Integer(rate))
+
+
 class ChangeOfVariable(NamedTuple):
     """x = origin + scale t from start to stop; or, with a rate, origin + scale exp(rate t) for t > 0."""
 
@@ -176,7 +187,7 @@ class ChangeOfVariable(NamedTuple):
     @property
     def log_jacobian(self) -> Tree:
         """log |dx/dt|."""
-        return constant(sp.log(self.scale * sign(self.scale))) + VARIABLE.times(sp.Integer(self.rate))
+        return _log_jacobian(self.scale, self.rate)
 
     @property
     def end(self) -> sp.Expr:
@@ -198,9 +209,10 @@ class ChangeOfVariable(NamedTuple):
 
     def _shifted(self, quadratic: trees.Quadratic) -> Tree:
         a, b, c = quadratic
-        value, slope = a + self.origin * (b + self.origin * c), b + 2 * c * self.origin
-        value, slope = (part if part.is_Rational else sp.expand_mul(part) for part in (value, slope))
-        return Tree((value, slope * self.scale, c * self.scale**2))
+        if self.origin is not sp.S.Zero:
+            a, b = a + self.origin * (b + self.origin * c), b + 2 * c * self.origin
+            a, b = (part if part.is_Rational else sp.expand_mul(part) for part in (a, b))
+        return Tree((a, trees.times(b, self.scale), trees.times(trees.times(c, self.scale), self.scale)))
 
     def _exponential(self, quadratic: trees.Quadratic) -> Tree:
         a, b, c = quadratic
@@ -262,7 +274,7 @@ def span(low: sp.Expr, high: sp.Expr) -> ChangeOfVariable:
 
 def _is_smooth(formulas: Sequence[Tree], point: sp.Expr, scale: sp.Expr) -> bool:
     """Whether all the formulas are analytic at this point."""
-    with precision(192):
+    with precision(128):
         near = abs(sharp(scale)) * arb(2) ** -60
         try:
             for tree in formulas:

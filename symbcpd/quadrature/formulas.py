@@ -19,7 +19,8 @@ from symbcpd.quadrature.charts import ChangeOfVariable, as_fmpq, charts, compare
 from symbcpd.quadrature.errors import Deadline, UnboundedError, Undefined
 from symbcpd.quadrature.growth import FAR, Horizon
 from symbcpd.quadrature.panels import Segment, plan
-from symbcpd.quadrature.trees import Arithmetic, Tree, bind, lower
+from symbcpd.quadrature.programs import Arithmetic, bind
+from symbcpd.quadrature.trees import Tree, lower
 from symbcpd.symbolic.balls import enclose, per_precision, precision, sharp, to_rational
 
 LOG_OF_COUNT = ChangeOfVariable(sp.S.Zero, sp.S.One, 1)  # the tail of a sum is bounded in t = log k

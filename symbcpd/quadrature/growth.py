@@ -4,63 +4,94 @@ A `TailGrowth` is a sum of coefficients times monomials, and a monomial is t^q e
 exact q and c and with monomials m of its own. A coefficient is exact, or a ball in which it lies at each t.
 """
 
+import itertools
 from collections.abc import Iterable
 from functools import cache, lru_cache, partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias, cast
+from weakref import WeakValueDictionary
 
 import sympy as sp
 from flint import arb, arb_series
 
 from symbcpd.quadrature.arithmetics import finite, is_positive
 from symbcpd.quadrature.errors import Undefined
-from symbcpd.quadrature.trees import Arithmetic, Tree, bind
-from symbcpd.symbolic.balls import enclose, precision, sharp, to_rational
+from symbcpd.quadrature.programs import Arithmetic, ball_of, bind
+from symbcpd.quadrature.trees import Tree, plus, times
+from symbcpd.symbolic.balls import precision, to_rational
 from symbcpd.symbolic.functions import IRREDUCIBLE
 
 Coefficient: TypeAlias = sp.Expr | arb
 _ZERO, _ONE = sp.S.Zero, sp.S.One
 _UP_TO_ONE = arb(0).union(arb(1))
 FAR = 2**20  # a horizon whose exponential is past every number that can be written
+_POINT = sp.Dummy()
 _MAX_TERMS = 24
 _MAX_EXPONENT = 100_000  # of two, in a coefficient that is made exact
 
 
-class Monomial(NamedTuple):
-    """t^power * exp(the sum of multiple * monomial over `exponent`)."""
+class Monomial:
+    """t^power * exp(the sum of multiple * monomial over `exponent`). Equal ones are one object."""
 
+    __slots__ = ("__weakref__", "exponent", "power")
     power: sp.Expr
-    exponent: frozenset[tuple["Monomial", sp.Expr]] = frozenset()
+    exponent: frozenset[tuple["Monomial", sp.Expr]]
+
+    def __new__(
+        cls, power: sp.Expr, exponent: frozenset[tuple["Monomial", sp.Expr]] = frozenset()
+    ) -> "Monomial":
+        made = object.__new__(cls)
+        made.power, made.exponent = power, exponent
+        return _MONOMIALS.setdefault((power, exponent), made)
 
     def times(self, other: "Monomial") -> "Monomial":
-        exponent = dict(self.exponent)
-        for part, multiple in other.exponent:
-            exponent[part] = exponent.get(part, _ZERO) + multiple
-        kept = frozenset(item for item in exponent.items() if item[1] != 0)
-        return Monomial(self.power + other.power, kept)
+        return self if other is _UNIT else other if self is _UNIT else _product(self, other)
 
     def inverse(self) -> "Monomial":
-        return Monomial(-self.power, frozenset((part, -multiple) for part, multiple in self.exponent))
+        return _inverse(self)
 
     def over(self, other: "Monomial") -> "Monomial":
         return self.times(other.inverse())
 
 
+_MONOMIALS: WeakValueDictionary[Any, Monomial] = WeakValueDictionary()
 _UNIT, _T = Monomial(_ZERO), Monomial(_ONE)
 
 
+@lru_cache(maxsize=4096)
+def _product(first: Monomial, second: Monomial) -> Monomial:
+    exponent = dict(first.exponent)
+    for part, multiple in second.exponent:
+        exponent[part] = plus(exponent.get(part, _ZERO), multiple)
+    kept = frozenset(item for item in exponent.items() if item[1] is not _ZERO)
+    return Monomial(plus(first.power, second.power), kept)
+
+
+@lru_cache(maxsize=4096)
+def _inverse(monomial: Monomial) -> Monomial:
+    return Monomial(-monomial.power, frozenset((part, -multiple) for part, multiple in monomial.exponent))
+
+
 def _ball(coefficient: Coefficient) -> arb:
-    return coefficient if isinstance(coefficient, arb) else finite(sharp(coefficient, 512))
+    return coefficient if isinstance(coefficient, arb) else finite(ball_of(coefficient, 512))
 
 
-def _alike(a: Coefficient, b: Coefficient) -> tuple[Any, Any]:
-    return (_ball(a), _ball(b)) if isinstance(a, arb) or isinstance(b, arb) else (a, b)
+def _times(a: Coefficient, b: Coefficient) -> Coefficient:
+    if isinstance(a, arb):
+        return a if b is _ONE else a * _ball(b)
+    return _ball(a) * b if isinstance(b, arb) else times(a, b)
+
+
+def _plus(a: Coefficient, b: Coefficient) -> Coefficient:
+    if isinstance(a, arb) or isinstance(b, arb):
+        return _ball(a) + _ball(b)
+    return _ZERO if (total := a + b).is_Add and _cancels(total) else total
 
 
 @lru_cache(maxsize=1024)
 def _cancels(total: sp.Expr) -> bool:
     """Whether a constant sum is zero over a common denominator, as where a density vanishes at an end."""
     with precision(64):
-        return enclose(total, {}).contains(0) and sp.expand_mul(total.as_numer_denom()[0]) == 0
+        return sum(map(ball_of, total.args)).contains(0) and sp.expand_mul(total.as_numer_denom()[0]) == 0
 
 
 def _exponential(exponent: Coefficient) -> Coefficient:
@@ -78,6 +109,11 @@ def _exactly(number: arb) -> sp.Rational:
     return to_rational(number)
 
 
+@cache
+def _derivative(name: str) -> sp.Expr:
+    return IRREDUCIBLE[name].sympy(_POINT).diff(_POINT)
+
+
 class Horizon:
     """The half-line t >= start, where start is at least 1."""
 
@@ -85,24 +121,20 @@ class Horizon:
         self.start = start.lower()
         # The largest that log(t)/t can be.
         self.log_ratio = (self.start.log() / self.start if self.start >= 3 else arb(-1).exp()).upper()
-        self.decay = cache(self._decay)
-        names = ("reciprocal", "softplus", *IRREDUCIBLE)
-        self._arithmetic = Arithmetic(
-            self.constant,
-            {name: getattr(TailGrowth, name, partial(TailGrowth.taylor, name=name)) for name in names}
-            | {name: partial(TailGrowth.sine_or_cosine, name=name) for name in ("sin", "cos")}
-            | {"square": lambda x: x * x},
-            TailGrowth.is_positive,
-            lambda a, b: a + (b - a).scaled(_UP_TO_ONE),
-            self.constant,
-        )
+        self._decays: dict[Monomial, tuple[arb, arb] | None] = {}
 
     def constant(self, value: Coefficient) -> "TailGrowth":
         return TailGrowth(self, [(_UNIT, value)])
 
     def growth(self, tree: Tree) -> "TailGrowth":
         """The expansion of `tree` on this half-line."""
-        return bind(tree, self._arithmetic)(TailGrowth(self, [(_T, _ONE)]))
+        arithmetic = Arithmetic(self.constant, _FUNCTIONS, TailGrowth.is_positive, _either, self.constant)
+        return bind(tree, arithmetic)(TailGrowth(self, [(_T, _ONE)]))
+
+    def decay(self, monomial: Monomial) -> tuple[arb, arb] | None:
+        if monomial not in self._decays:
+            self._decays[monomial] = self._decay(monomial)
+        return self._decays[monomial]
 
     def _decay(self, monomial: Monomial) -> tuple[arb, arb] | None:
         """(c, r) with monomial(t) <= c exp(-r (t - start)) and r >= 0, if such are found."""
@@ -149,14 +181,12 @@ class TailGrowth:
     def __init__(self, horizon: Horizon, terms: Iterable[tuple[Monomial, Coefficient]]) -> None:
         merged: dict[Monomial, Coefficient] = {}
         for monomial, coefficient in terms:
-            if monomial in merged:
-                first, second = _alike(merged[monomial], coefficient)
-                coefficient = first + second
-                if not isinstance(coefficient, arb) and coefficient.is_Add and _cancels(coefficient):
-                    coefficient = _ZERO
-            merged[monomial] = coefficient
-        self.horizon = horizon
-        self.terms = {monomial: value for monomial, value in merged.items() if not value == 0}  # noqa: SIM201
+            merged[monomial] = value = (
+                _plus(merged[monomial], coefficient) if monomial in merged else coefficient
+            )
+            if value is _ZERO or (isinstance(value, arb) and value.is_zero()):
+                del merged[monomial]
+        self.horizon, self.terms = horizon, merged
 
     def _like(self, terms: Iterable[tuple[Monomial, Coefficient]]) -> "TailGrowth":
         return TailGrowth(self.horizon, terms)
@@ -171,16 +201,15 @@ class TailGrowth:
         return self + -other
 
     def __mul__(self, other: "TailGrowth") -> "TailGrowth":
-        parts = (other.scaled(value, monomial).terms.items() for monomial, value in self.terms.items())
-        product = self._like(term for part in parts for term in part)
+        pairs = itertools.product(self.terms.items(), other.terms.items())
+        product = self._like([(second.times(first), _times(b, a)) for (first, a), (second, b) in pairs])
         return product if len(product.terms) <= _MAX_TERMS else product.collapsed()
 
     def plus(self, value: Coefficient) -> "TailGrowth":
         return self + self.horizon.constant(value)
 
     def scaled(self, multiple: Coefficient, by: Monomial = _UNIT) -> "TailGrowth":
-        pairs = ((monomial, _alike(value, multiple)) for monomial, value in self.terms.items())
-        return self._like((monomial.times(by), a * b) for monomial, (a, b) in pairs)
+        return self._like([(own.times(by), _times(value, multiple)) for own, value in self.terms.items()])
 
     def hull(self) -> arb | None:
         """A ball that holds all its values, if it is bounded."""
@@ -224,15 +253,15 @@ class TailGrowth:
         if not _ball(value) > 0:
             raise Undefined
         terms = [*lead.exponent, (_UNIT, value.log() if isinstance(value, arb) else sp.log(value))]
-        if lead.power != 0:
+        if lead.power is not _ZERO:
             terms.append((_T, _ball(lead.power) * self.horizon.log_ratio * _UP_TO_ONE))
         return self._like(terms) + small + (small * small).scaled(-1 / (2 * between * between))
 
-    def exp(self, *, at_least: bool = False) -> "TailGrowth":
-        """Its exponential; or with `at_least`, a function that is nowhere above that."""
+    def exp(self, *, at_least: bool = False, roughly: bool = False) -> "TailGrowth":
+        """Its exponential, `roughly` in one term; or with `at_least`, a function nowhere above that."""
         scale = _exponential(self.terms[_UNIT]) if _UNIT in self.terms else _ONE
         exponent, small = [], []
-        for monomial, value in (term for term in self.terms.items() if term[0] != _UNIT):
+        for monomial, value in (term for term in self.terms.items() if term[0] is not _UNIT):
             if self.horizon.most(monomial) is not None:
                 small.append((monomial, value))
             elif self.horizon.most(monomial.inverse()) is None:
@@ -243,7 +272,11 @@ class TailGrowth:
             else:
                 exponent.append((monomial, value))
         growing = Monomial(_ZERO, frozenset(term for term in exponent if term[1] != 0))
-        return self._like(small).taylor("exp").scaled(scale, growing)
+        if roughly:
+            return self._like([(growing, _times(finite(cast(arb, self._like(small).hull()).exp()), scale))])
+        return (self._like(small).taylor("exp") if small else self.horizon.constant(_ONE)).scaled(
+            scale, growing
+        )
 
     def taylor(self, name: str) -> "TailGrowth":
         """A function of this bounded argument, by Taylor's theorem, so that its zeros keep their order."""
@@ -253,8 +286,8 @@ class TailGrowth:
             raise Undefined
         if isinstance(centre, arb) or ball.rad() > 0.5:
             return self.horizon.constant(finite(entry.ball(ball)))
-        small, point = self.plus(-centre), sp.Dummy()
-        slope = entry.sympy(point).diff(point).xreplace({point: centre}) if name != "exp" else _ONE
+        small = self.plus(-centre)
+        slope = _derivative(name).xreplace({_POINT: centre}) if name != "exp" else _ONE
         curvature = entry.series(arb_series([ball.union(_ball(centre)), 1], prec=3))
         if curvature.prec < 3:
             raise Undefined
@@ -278,6 +311,13 @@ class TailGrowth:
         if (-self)._exceeds_one():
             return (-(-self).erfc()).plus(sp.Integer(2))
         return self.horizon.constant(arb(1, 1))
+
+    def log_erfc(self) -> "TailGrowth":
+        if self.hull() is None and self._exceeds_one():
+            return (-(self * self) - self.log()).plus(arb(0.5, 0.075).log())
+        if (-self).is_positive():
+            return self.horizon.constant(_UP_TO_ONE * 0.7) if self.hull() is None else self.erfc().log()
+        return self.erfc().log()
 
     def erf(self) -> "TailGrowth":
         return (-self.erfc()).plus(_ONE)
@@ -317,3 +357,13 @@ class TailGrowth:
         """Whether it provably stays above a positive multiple of 1/t."""
         lead, ball = self._lead()
         return ball > 0 and self.horizon.most(lead.times(_T).inverse()) is not None
+
+
+def _either(first: TailGrowth, second: TailGrowth) -> TailGrowth:
+    return first + (second - first).scaled(_UP_TO_ONE)
+
+
+_NAMES = ("reciprocal", "softplus", "log_erfc", *IRREDUCIBLE)
+_FUNCTIONS = {name: getattr(TailGrowth, name, partial(TailGrowth.taylor, name=name)) for name in _NAMES}
+_FUNCTIONS |= {name: partial(TailGrowth.sine_or_cosine, name=name) for name in ("sin", "cos")}
+_FUNCTIONS["square"] = lambda x: x * x

@@ -10,6 +10,8 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
+from operator import mul
 from typing import Any, NamedTuple, Protocol, cast
 
 from flint import arb, fmpq
@@ -17,16 +19,29 @@ from flint import arb, fmpq
 from symbcpd.quadrature.arithmetics import BALLS, Ellipse, Range, finite, mpmath_context, mpmath_numbers
 from symbcpd.quadrature.errors import Corner, Deadline, UnboundedError, Undefined
 from symbcpd.quadrature.growth import Horizon
+from symbcpd.quadrature.programs import Arithmetic
 from symbcpd.quadrature.rules import gram, legendre, max_degree, round_bits, round_degree
-from symbcpd.quadrature.trees import Arithmetic
 from symbcpd.symbolic.balls import precision
 
 _NOTHING, _INFINITE = arb(0), arb.pos_inf()
-_GUARD_BITS = 24
-_ELLIPSES = (2, 3.5, 6, 12, 40, 400)  # the sum of the semi-axes, over the panel's half-width
 _MAX_HORIZON = 2**100
 _MAX_DEPTH = 4000
+_SLOW_BITS = 512  # past this, the time limit is checked at every node
 _FEW_TERMS, _MANY_TERMS = 32, 2048
+
+
+class Tuning(NamedTuple):
+    """How the planner trades its own work for nodes. Stored certificates state bounds from the defaults."""
+
+    guard_bits: int = 24
+    ellipses: tuple[float, ...] = (2, 3.5, 6, 12, 40, 400)  # the sum of the semi-axes, over the half-width
+    most_nodes: float = 0.45  # of a panel, for each bit
+    few_nodes: float = 0  # with so few for each bit, no other ellipse is tried
+
+
+THOROUGH = Tuning()
+FEW_PANELS = Tuning(guard_bits=8, ellipses=(2.4, 1.5), most_nodes=1.1, few_nodes=0.7)
+"""For an integrand that costs a microsecond or two, which a panel's bounds cost fifty times."""
 
 
 class Integrand(Protocol):
@@ -125,6 +140,18 @@ class Panel(NamedTuple):
         centre, half = arb(segment.centre), arb(segment.width / 2)
         return [centre + half * node for node in rule.nodes], [half * weight for weight in rule.weights]
 
+    def value(self, deadline: Deadline) -> arb:
+        """The rule's sum, in balls."""
+        if self.bits > _SLOW_BITS or not self.degree or self.segment.whole:
+            return sum(self.terms(BALLS, deadline), _NOTHING)
+        deadline.check()
+        (nodes, weights), f = (
+            legendre(self.degree, self.bits, deadline),
+            self.segment.integrand.function(BALLS),
+        )
+        centre, half = arb(self.segment.centre), arb(self.segment.width / 2)
+        return sum(map(mul, weights, [f(centre + half * node) for node in nodes])) * half
+
     def terms(self, numbers: Arithmetic, deadline: Deadline) -> Iterator[Any]:
         """Each weight times the integrand at its node."""
         f = self.segment.integrand.function(numbers)
@@ -140,11 +167,12 @@ class QuadraturePlan(NamedTuple):
 
     def evaluate(self, deadline: Deadline) -> arb:
         """A ball that holds the value."""
-        total = arb(0, self.error)
+        parts = [arb(0, self.error)]
         for panel in self.panels:
             with precision(max(panel.bits, self.bits)):
-                total = sum(panel.terms(BALLS, deadline), total)
-        return total
+                parts.append(panel.value(deadline))
+        with precision(max(self.bits, *(panel.bits for panel in self.panels), 0) + 64):
+            return sum(parts)
 
     def evaluate_in_mpmath(self, deadline: Deadline) -> Any:
         """The same rules, with every value and sum formed by mpmath."""
@@ -156,14 +184,19 @@ class QuadraturePlan(NamedTuple):
 
 
 def plan(
-    segments: Iterable[Segment], bits: int, deadline: Deadline, spare: int, known: arb = _NOTHING
+    segments: Iterable[Segment],
+    bits: int,
+    deadline: Deadline,
+    spare: int,
+    known: arb = _NOTHING,
+    tuning: Tuning = THOROUGH,
 ) -> QuadraturePlan:
     """Panels whose error is near 2^-bits of the integral of the absolute value, or of `known` if larger.
 
     Where the integrand cancels, the precision of a panel rises by up to `spare` bits.
     """
-    with precision(round_bits(bits + _GUARD_BITS)):
-        return _PanelPlanner(bits, deadline, spare, known).plan(segments)
+    with precision(round_bits(bits + tuning.guard_bits)):
+        return _PanelPlanner(bits, deadline, spare, known, tuning).plan(segments)
 
 
 class _Fit(NamedTuple):
@@ -185,9 +218,9 @@ class _Fit(NamedTuple):
 
 
 class _PanelPlanner:
-    def __init__(self, bits: int, deadline: Deadline, spare: int, known: arb) -> None:
-        self.bits, self.deadline, self.spare = bits, deadline, spare
-        self.base = round_bits(bits + _GUARD_BITS)
+    def __init__(self, bits: int, deadline: Deadline, spare: int, known: arb, tuning: Tuning) -> None:
+        self.bits, self.deadline, self.spare, self.tuning = bits, deadline, spare, tuning
+        self.base = round_bits(bits + tuning.guard_bits)
         self.share = arb(2) ** -bits
         self.scale = known.abs_lower()  # the largest part of the integral found so far
         # A heap of segments and their bits, by (-bound, has a stop, -serial number): the largest bound comes
@@ -229,7 +262,8 @@ class _PanelPlanner:
     def _sample(self, segment: Segment) -> tuple[int, arb]:
         """The precision that the segment needs, and a rough value for it."""
         depth = int(abs(segment.centre / segment.width)).bit_length()  # the bits that tell its ends apart
-        bits = round_bits(self.bits + _GUARD_BITS + depth)
+        guard = self.tuning.guard_bits
+        bits = round_bits(self.bits + guard + depth)
         most, step = bits + self.spare, segment.width * fmpq(37, 128)
         places = [segment.centre - step, segment.centre + step]
         if segment.whole:
@@ -242,7 +276,7 @@ class _PanelPlanner:
                 return bits, size.abs_upper()
             if bits >= most:
                 return bits, size.abs_upper() if size.is_finite() else arb(0)
-            lacking = self.bits + _GUARD_BITS - size.rel_accuracy_bits()
+            lacking = self.bits + guard - size.rel_accuracy_bits()
             bits = round_bits(min(most, bits + (lacking if size > 0 else bits)))
 
     def _keep(self, segment: Segment, bits: int, size: arb) -> bool:
@@ -259,8 +293,8 @@ class _PanelPlanner:
         segment = segment._replace(integrand=easier)
         if easier is not None and not is_short_sum:
             with precision(bits):
-                fit, degree = _best_fit(segment, scale * self.share, bits)
-            if fit is None or degree > min(0.45 * bits, max_degree(bits)):
+                fit, degree = _best_fit(segment, scale * self.share, bits, self.tuning)
+            if fit is None or degree > min(self.tuning.most_nodes * bits, max_degree(bits)):
                 return False
             if segment.whole and degree > 2 and int(segment.width) < max(_MANY_TERMS, 4 * degree):
                 fit = None
@@ -269,20 +303,28 @@ class _PanelPlanner:
         return True
 
 
-def _best_fit(segment: Segment, tolerance: arb, bits: int) -> tuple[_Fit | None, float]:
+@lru_cache(maxsize=256)
+def _semi_axes(rho: float, bits: int) -> tuple[arb, arb]:
+    return (rho + 1 / arb(rho)) / 2, (rho - 1 / arb(rho)) / 2
+
+
+def _best_fit(segment: Segment, tolerance: arb, bits: int, tuning: Tuning) -> tuple[_Fit | None, float]:
     """The ellipse that needs the lowest degree, and that degree."""
     centre, half = arb(segment.centre), arb(segment.width / 2)
     best, least = None, math.inf
-    for rho in _ELLIPSES:
-        ellipse = Ellipse.with_axes(centre, *(half * (rho + side / arb(rho)) / 2 for side in (1, -1)))
+    is_growing = tuning.ellipses[0] < tuning.ellipses[-1]
+    for rho in tuning.ellipses:
+        ellipse = Ellipse.with_axes(centre, *map(half.__mul__, _semi_axes(rho, bits)))
         try:
             fit = _Fit(rho, finite(segment.integrand.complex_bound(ellipse)).abs_upper())
         except Undefined:
-            break
+            if is_growing:
+                break
+            continue
         if not (degree := fit.degree(segment, tolerance)) < least:
             break
         best, least = fit, degree
-        if degree <= 6 or degree > bits:
+        if degree <= max(6, tuning.few_nodes * bits) or (is_growing and degree > bits):
             break
     return best, least
 

@@ -1,28 +1,34 @@
 """Formulas in one variable, reduced to the few operations that every arithmetic provides.
 
 A tree is a quadratic plus multiples of atoms, all with exact coefficients. Changing its variable is far
-cheaper than it is in SymPy. `lower` makes one from SymPy, through the definitions in the function table, and
-`bind` turns it into a function over any `Arithmetic`.
+cheaper than it is in SymPy. `lower` makes one from SymPy, through the definitions in the function table.
 """
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any, NamedTuple
 
 import sympy as sp
-from flint import arb
 
 from symbcpd.quadrature.errors import UnboundedError
-from symbcpd.symbolic.balls import sharp, sign
-from symbcpd.symbolic.floats.operations import Held
+from symbcpd.symbolic.balls import sign
+from symbcpd.symbolic.floats.operations import Held, LogGamma
 from symbcpd.symbolic.functions import ARGUMENTS, FUNCTIONS, IRREDUCIBLE, IfLess, generic_definition
 from symbcpd.symbolic.numbers import substitute
 
 Quadratic = tuple[sp.Expr, sp.Expr, sp.Expr]
 _ZERO, _ONE = sp.S.Zero, sp.S.One
 _MAX_WHOLE_POWER = 1000
+_SHORT = 10**8
+
+
+def plus(a: sp.Expr, b: sp.Expr) -> sp.Expr:
+    return b if a is _ZERO else a if b is _ZERO else a + b
+
+
+def times(a: sp.Expr, b: sp.Expr) -> sp.Expr:
+    return b if a is _ONE or b is _ZERO else a if b is _ONE or a is _ZERO else a * b
 
 
 class IntegrandAtom(NamedTuple):
@@ -33,35 +39,53 @@ class IntegrandAtom(NamedTuple):
     exponent: int = 0
 
 
-@dataclass(frozen=True)
 class Tree:
-    """a + b x + c x^2, plus the sum of `multiple * atom` over its `terms`."""
+    """a + b x + c x^2, plus the sum of `multiple * atom` over its `terms`. It never changes.
 
-    quadratic: Quadratic  # the constant comes first
-    terms: tuple[tuple[IntegrandAtom, sp.Expr], ...] = ()
+    SymPy has one 0 and one 1, so `is` tells them, at a twentieth of the cost of `==`.
+    """
+
+    def __init__(self, quadratic: Quadratic, terms: tuple[tuple[IntegrandAtom, sp.Expr], ...] = ()) -> None:
+        self.quadratic, self.terms = quadratic, terms  # the constant comes first
+        self.degree = 2 if quadratic[2] is not _ZERO else 1 if quadratic[1] is not _ZERO else 0
+        self.is_constant = not terms and not self.degree
+        self._hash: int | None = None
+
+    def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash((self.quadratic, self.terms))
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Tree) or hash(self) != hash(other):
+            return False
+        return self.quadratic == other.quadratic and self.terms == other.terms
+
+    def __repr__(self) -> str:
+        return f"Tree({self.quadratic}, {self.terms})"
 
     @property
-    def degree(self) -> int:
-        return 2 if self.quadratic[2] != 0 else 1 if self.quadratic[1] != 0 else 0
-
-    @property
-    def is_constant(self) -> bool:
-        return not self.terms and self.degree == 0
+    def has_quadratic(self) -> bool:
+        return bool(self.degree) or self.quadratic[0] is not _ZERO
 
     @property
     def lone(self) -> IntegrandAtom | None:
         """The atom of which this tree is a multiple, if it is one."""
-        return self.terms[0][0] if len(self.terms) == 1 and self.quadratic == (0, 0, 0) else None
+        return self.terms[0][0] if len(self.terms) == 1 and not self.has_quadratic else None
 
     def __add__(self, other: "Tree") -> "Tree":
-        terms = dict(self.terms)
-        for atom, multiple in other.terms:
-            terms[atom] = terms.get(atom, _ZERO) + multiple
-        a, b, c = map(operator.add, self.quadratic, other.quadratic)
-        return Tree((a, b, c), tuple(term for term in terms.items() if term[1] != 0))
+        if other is ZERO or self is ZERO:
+            return self if other is ZERO else other
+        (a, b, c), (d, e, f), terms = self.quadratic, other.quadratic, self.terms or other.terms
+        if self.terms and other.terms:
+            merged = dict(self.terms)
+            for atom, multiple in other.terms:
+                merged[atom] = plus(merged.get(atom, _ZERO), multiple)
+            terms = tuple(term for term in merged.items() if term[1] is not _ZERO)
+        return Tree((plus(a, d), plus(b, e), plus(c, f)), terms)
 
     def __neg__(self) -> "Tree":
-        return self.times(-_ONE)
+        return self.times(sp.S.NegativeOne)
 
     def __sub__(self, other: "Tree") -> "Tree":
         return self + -other
@@ -73,15 +97,17 @@ class Tree:
             return self.times(other.quadratic[0])
         if not self.terms and not other.terms and self.degree == other.degree == 1:
             (a, b, _), (c, d, _) = self.quadratic, other.quadratic
-            return Tree((a * c, a * d + b * c, b * d))
+            return Tree((times(a, c), plus(times(a, d), times(b, c)), times(b, d)))
         (left, first), (right, second) = self.factors(), other.factors()
-        return _product([*first, *second]).times(left * right)
+        return _product([*first, *second]).times(times(left, right))
 
     def times(self, multiple: sp.Expr) -> "Tree":
-        if multiple == 1:
+        if multiple is _ONE:
             return self
-        a, b, c = (multiple * coefficient for coefficient in self.quadratic)
-        return Tree((a, b, c), tuple((atom, multiple * own) for atom, own in self.terms if multiple != 0))
+        if multiple is _ZERO:
+            return ZERO
+        (a, b, c), terms = self.quadratic, tuple([(atom, times(multiple, own)) for atom, own in self.terms])
+        return Tree((times(multiple, a), times(multiple, b), times(multiple, c)), terms)
 
     def factors(self) -> tuple[sp.Expr, tuple["Tree", ...]]:
         """A constant and trees whose product is this tree."""
@@ -98,7 +124,7 @@ class Tree:
 
 
 def constant(value: sp.Expr | int) -> Tree:
-    return Tree((sp.S(value), _ZERO, _ZERO))
+    return Tree((sp.Integer(value) if isinstance(value, int) else value, _ZERO, _ZERO))
 
 
 ZERO, ONE, VARIABLE = constant(0), constant(1), Tree((_ZERO, _ONE, _ZERO))
@@ -140,7 +166,7 @@ def _log_terms(tree: Tree) -> list[Tree] | None:
     """The logs of the terms of a sum of positive exponentials; None for any other tree."""
     if tree.degree or not tree.terms or any(atom.name != "exp" for atom, _ in tree.terms):
         return None
-    pairs = [(ZERO, tree.quadratic[0])] if tree.quadratic[0] != 0 else []
+    pairs = [(ZERO, tree.quadratic[0])] if tree.has_quadratic else []
     pairs += [(atom.args[0], multiple) for atom, multiple in tree.terms]
     if any(sign(multiple) != 1 for _, multiple in pairs):
         return None
@@ -190,82 +216,19 @@ def rebuild(
     join: Callable[[IntegrandAtom, list[Tree]], Tree] = assemble,
 ) -> Tree:
     """`tree` from the leaves up, with each quadratic and each atom replaced."""
-    parts = (
-        join(atom, [rebuild(part, quadratic, join) for part in atom.args]).times(multiple)
-        for atom, multiple in tree.terms
-    )
-    return quadratic(tree.quadratic) + total(parts)
+    whole = quadratic(tree.quadratic) if tree.degree else Tree(tree.quadratic)
+    for atom, multiple in tree.terms:
+        whole += join(atom, [rebuild(part, quadratic, join) for part in atom.args]).times(multiple)
+    return whole
 
 
 def vertex(quadratic: Quadratic) -> tuple[sp.Expr, sp.Expr]:
     """(m, h) with the quadratic equal to h + c (x - m)^2. There x occurs once, so intervals stay tight."""
     a, b, c = quadratic
-    return -b / (2 * c), a - b * b / (4 * c)
-
-
-class Arithmetic(NamedTuple):
-    """A type of number in which trees are evaluated. Each of its operations may raise `Undefined`."""
-
-    ball: Callable[[arb], Any]  # a constant as such a number
-    functions: Mapping[str, Callable[[Any], Any]]  # reciprocal, square, softplus and those of `IRREDUCIBLE`
-    is_positive: Callable[[Any], bool | None]  # False means negative; None, that it cannot tell
-    either: Callable[[Any, Any], Any]  # a number that covers both branches of an undecided test
-    exact: Callable[[sp.Expr], Any] | None = None  # for an arithmetic that keeps constants as formulas
-
-    def constant(self, value: sp.Expr) -> Any:
-        return self.exact(value) if self.exact else self.ball(sharp(value))
-
-
-def bind(tree: Tree, arithmetic: Arithmetic) -> Callable[[Any], Any]:
-    """`tree` as a function of one number of `arithmetic`."""
-    bound = ((_bind_atom(atom, arithmetic), multiple) for atom, multiple in tree.terms)
-    parts = [f if multiple == 1 else _scaled(f, arithmetic.constant(multiple)) for f, multiple in bound]
-    if tree.quadratic != (0, 0, 0) or not parts:
-        parts.append(_bind_quadratic(tree, arithmetic))
-    return reduce(lambda f, g: lambda x: f(x) + g(x), parts)
-
-
-def _scaled(f: Callable[[Any], Any], number: Any) -> Callable[[Any], Any]:
-    return lambda x: f(x) * number
-
-
-def _bind_quadratic(tree: Tree, arithmetic: Arithmetic) -> Callable[[Any], Any]:
-    if tree.degree == 2:
-        centre, height = vertex(tree.quadratic)
-        shift, top, curvature = map(arithmetic.constant, (-centre, height, tree.quadratic[2]))
-        square = arithmetic.functions["square"]
-        return lambda x: square(x + shift) * curvature + top
-    offset, slope = map(arithmetic.constant, tree.quadratic[:2])
-    return (lambda x: x * slope + offset) if tree.degree else lambda x: offset
-
-
-def _bind_atom(atom: IntegrandAtom, arithmetic: Arithmetic) -> Callable[[Any], Any]:
-    args = [bind(part, arithmetic) for part in atom.args]
-    if atom.name == "product":
-        return reduce(lambda f, g: lambda x: f(x) * g(x), args)
-    if atom.name == "branch":
-        test, above, below = args
-
-        def branch(x: Any) -> Any:
-            if (side := arithmetic.is_positive(test(x))) is None:
-                return arithmetic.either(above(x), below(x))
-            return above(x) if side else below(x)
-
-        return branch
-    (inner,), name = args, atom.name
-    outer = _whole_power(atom.exponent, arithmetic) if name == "power" else arithmetic.functions[name]
-    return lambda x: outer(inner(x))
-
-
-def _whole_power(exponent: int, arithmetic: Arithmetic) -> Callable[[Any], Any]:
-    """x^exponent by repeated squaring."""
-    if exponent == 1:
-        return lambda x: x
-    if exponent < 0:
-        reciprocal, rest = arithmetic.functions["reciprocal"], _whole_power(-exponent, arithmetic)
-        return lambda x: rest(reciprocal(x))
-    square, half = arithmetic.functions["square"], _whole_power(exponent // 2, arithmetic)
-    return (lambda x: square(half(x)) * x) if exponent % 2 else lambda x: square(half(x))
+    if b is _ZERO:
+        return _ZERO, a
+    centre = b / (-2 * c)
+    return centre, plus(a, b * centre / 2) if centre.is_Rational else a - b * b / (4 * c)
 
 
 def _loggamma(x: Tree) -> Tree:
@@ -306,6 +269,21 @@ def lower(
     return _TreeBuilder({x: VARIABLE}, values or {}, whole).tree(expr)
 
 
+@lru_cache(maxsize=4096)
+def _symbols(expr: sp.Expr) -> frozenset[sp.Basic]:
+    return frozenset(expr.atoms(sp.Symbol))
+
+
+@lru_cache(maxsize=1024)
+def _is_tame(expr: sp.Expr) -> bool:
+    """Whether SymPy does little work on it, and judges no sign, once its symbols are short fractions."""
+    if expr.is_Pow or isinstance(expr, sp.log | LogGamma):
+        inner = expr.args[0]
+        is_plain = inner.is_rational_function() and not inner.atoms(sp.NumberSymbol, sp.Function)
+        return (is_plain or not inner.free_symbols) and (not expr.is_Pow or expr.exp in (-2, -1, 2))
+    return expr.is_Atom or ((expr.is_Add or expr.is_Mul) and all(map(_is_tame, expr.args)))
+
+
 class _TreeBuilder(NamedTuple):
     variables: Mapping[sp.Symbol, Tree]
     values: Mapping[sp.Basic, sp.Basic]
@@ -315,10 +293,14 @@ class _TreeBuilder(NamedTuple):
         name = type(expr).__name__
         if expr in self.variables:
             return self.variables[expr]
-        if not expr.has(*self.variables):
-            return constant(substitute(expr, self.values) if self.values else expr)
+        if _symbols(expr).isdisjoint(self.variables):
+            return constant(self._filled(expr))
         if expr.is_Add:
-            return _without_cancelling(total(map(self.tree, expr.args)))
+            fixed, moving = sp.sift(
+                expr.args, lambda term: _symbols(term).isdisjoint(self.variables), binary=True
+            )
+            offset = [constant(sp.Add(*map(self._filled, fixed)))] if fixed else []
+            return _without_cancelling(total([*offset, *map(self.tree, moving)]))
         if expr.is_Pow:
             return _any_power(self.tree(expr.base), self.tree(expr.exp), self.whole)
         if isinstance(expr, sp.Piecewise):
@@ -334,6 +316,15 @@ class _TreeBuilder(NamedTuple):
             arguments = dict(zip(ARGUMENTS, map(self.tree, expr.args), strict=False))
             return _TreeBuilder(arguments, {}, self.whole).tree(definition)
         raise UnboundedError(f"the integrator has no bounds for {name}. Write the formula without it.")
+
+    def _filled(self, expr: sp.Expr) -> sp.Expr:
+        """A constant with `values` put in. Short fractions need none of `substitute`'s care."""
+        if not self.values or not _symbols(expr):
+            return expr
+        is_short = all(
+            each.is_Rational and max(abs(each.p), each.q) < _SHORT for each in self.values.values()
+        )
+        return expr.xreplace(self.values) if is_short and _is_tame(expr) else substitute(expr, self.values)
 
     def branch(self, condition: sp.Basic, then: Tree, otherwise: Tree) -> Tree:
         """The tree that is `then` where `condition` holds."""

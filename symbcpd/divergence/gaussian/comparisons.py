@@ -122,7 +122,7 @@ def in_floats(term: Term, log_p: np.ndarray, log_q: np.ndarray) -> np.ndarray:
     """A bounded term from the logs of p and q, where p + q is 1."""
     p, q = np.exp(log_p), np.exp(log_q)
     if not isinstance(term, Overlap):
-        return np.maximum(p - q, 0)
+        return np.maximum(p - q, 0) if term.is_gap else np.minimum(p, q)
     if isinstance(term, ShannonGap | ShannonOverlap):
         parts = (np.where(mass > 0, -mass * log, 0) for mass, log in ((p, log_p), (q, log_q)))
         return (math.log(2) - sum(parts)) / 2 if term.is_gap else sum(parts) / 2

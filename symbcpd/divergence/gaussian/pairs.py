@@ -91,7 +91,8 @@ class GaussianPair(ChernoffPair):
 
     def total(self, term: Term, bits: int, known: arb) -> TrialValue:
         if self._has_crossings(term):
-            return TrialValue(sharp(self.formula(term).expr, MAX_BITS), "closed form")
+            excess = sharp(self.formula(term).expr, MAX_BITS)
+            return TrialValue(excess if term.is_gap else sharp(self.of_p) - excess, "closed form")
         return super().total(term, bits, known)
 
     def continuation(self) -> Continuation:

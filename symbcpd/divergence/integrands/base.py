@@ -1,11 +1,13 @@
 """What a term must state, and the integrand that it makes of two mixtures."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, cast
 
 import sympy as sp
-from flint import arb
+from flint import arb, ctx
 
+from symbcpd.caching import cached_property
 from symbcpd.divergence.integrands.mixtures import (
     OnEllipse,
     OnInterval,
@@ -16,13 +18,16 @@ from symbcpd.divergence.integrands.mixtures import (
 )
 from symbcpd.divergence.integrands.tails import Tails
 from symbcpd.divergence.shares import ComponentWeights
-from symbcpd.quadrature.arithmetics import BALLS, Ellipse, Range, TreeFunction
+from symbcpd.quadrature.arithmetics import BALLS, Box, Ellipse, Range, TreeFunction, finite
+from symbcpd.quadrature.errors import Undefined
 from symbcpd.quadrature.growth import FAR, Horizon
-from symbcpd.quadrature.trees import Arithmetic, bind
-from symbcpd.symbolic.balls import per_precision, sharp
+from symbcpd.quadrature.programs import Arithmetic, ball_of, bind
+from symbcpd.quadrature.trees import IntegrandAtom, Tree
+from symbcpd.symbolic.balls import per_precision
 
 Function = Callable[..., Any]
 _ZERO = sp.S.Zero
+_LIMITS = {"softplus": _ZERO, "log_erfc": sp.log(2)}  # which each is within exp(z) of, for z < -1
 
 
 class Term:
@@ -34,12 +39,20 @@ class Term:
     """Whether it is never negative, is 0 where p = q, and keeps its digits however near they are."""
     is_homogeneous = True  # whether scaling both p and q scales it, so that q too takes a chart's Jacobian
 
+    @property
+    def is_cheap(self) -> bool:
+        return not self.is_gap
+
     def formula(self, p: sp.Expr, q: sp.Expr) -> sp.Expr:
         raise NotImplementedError
 
     def function(self, arithmetic: Arithmetic) -> Function:
         """A gap as a function of p, q, q - p and a function giving log(q/p); any other of log p and log q."""
         raise NotImplementedError
+
+    def envelope(self, log_p: arb, log_q: arb) -> arb:
+        """About the log of its size. It only guides the first cuts."""
+        return log_p + (abs(log_q) + abs(log_p) + 1).log()
 
     def real_bound(self, on: OnInterval) -> arb:
         raise NotImplementedError
@@ -91,13 +104,13 @@ class Mass(Term):
         return lambda log_p, _: exp(log_p) * multiple
 
     def real_bound(self, on: OnInterval) -> arb:
-        return exp_above(on.p.high) * sharp(self.without_q)
+        return exp_above(on.p.high) * ball_of(self.without_q)
 
     def complex_bound(self, on: OnEllipse) -> arb:
-        return on.size(on.weights.p) * sharp(self.without_q)
+        return on.size(on.weights.p) * ball_of(self.without_q)
 
     def tail(self, tails: Tails) -> arb:
-        return tails.mass(tails.weights.p) * sharp(self.without_q)
+        return tails.mass(tails.weights.p) * ball_of(self.without_q)
 
 
 class PairIntegrand:
@@ -105,6 +118,7 @@ class PairIntegrand:
 
     def __init__(self, term: Term, parts: Parts) -> None:
         self.term, self.parts = term, parts
+        self.boxes_left = 0  # so many complex bounds come from plain boxes, which are quick but loose
         self._fewer: dict[tuple[int, ...], PairIntegrand] = {}
 
     @property
@@ -127,7 +141,7 @@ class PairIntegrand:
         to twice as fast.
         """
         if len(self.parts) <= (1 if self.term.is_gap else 2):
-            return self, arb(0)
+            return self._saturated(span, tolerance) if self._saturating else (self, arb(0))
         if not (small := self.term.negligible(self.on_interval(span), tolerance)):
             return self, arb(0)
         kept = tuple(at for at in range(len(self.parts)) if at not in small)
@@ -135,18 +149,56 @@ class PairIntegrand:
             self._fewer[kept] = self.term.integrand([self.parts[at] for at in kept])
         return self._fewer[kept], cast(arb, sum(small.values()))
 
+    @cached_property
+    def _saturating(self) -> list[tuple[int, IntegrandAtom, sp.Expr]]:
+        terms = ((at, *term) for at, (tree, _) in enumerate(self.parts) for term in tree.terms)
+        return [] if self.term.is_gap else [term for term in terms if term[1].name in _LIMITS]
+
+    def _saturated(self, span: Range, tolerance: arb) -> tuple["PairIntegrand", arb]:
+        """With each function that has all but reached its limit on `span` replaced by that.
+
+        Far out on an exponential chart it is analytic only near the real line, and would force small panels.
+        """
+        changes = {}
+        for index, (_, atom, multiple) in enumerate(self._saturating):
+            if (top := TreeFunction(atom.args[0]).over(span).high) < -ctx.prec:
+                changes[index] = abs(ball_of(multiple)) * top.exp()
+        if not changes:
+            return self, arb(0)
+        # A small change in log p or log q changes a term by at most this many times as much.
+        on, order = self.on_interval(span), ball_of(getattr(self.term, "order", _ZERO))
+        change = sum(changes.values()) * (order + 1) * 2 * (self.term.real_bound(on) + exp_above(on.p.high))
+        if not (change < tolerance and sum(changes.values()) * (order + 1) < 0.125):
+            return self, arb(0)
+        if (key := tuple(changes)) not in self._fewer:
+            parts = list(self.parts)
+            for at, atom, multiple in (self._saturating[index] for index in changes):
+                limit = Tree((_LIMITS[atom.name] * multiple, _ZERO, _ZERO), ((atom, -multiple),))
+                parts[at] = parts[at][0] + limit, parts[at][1]
+            self._fewer[key] = self.term.integrand(parts)
+            self._fewer[key].boxes_left = self.boxes_left
+        return self._fewer[key], change
+
     def function(self, arithmetic: Arithmetic) -> Function:
-        if arithmetic is BALLS:
-            return self._in_balls()
-        return self._function(arithmetic, [bind(tree, arithmetic) for tree, _ in self.parts])
+        return self._in_balls() if arithmetic is BALLS else self._function(arithmetic)
+
+    def bound_logs(self, arithmetic: Arithmetic) -> list[Function]:
+        return [
+            each.at if arithmetic is BALLS else bind(each.tree, arithmetic) for each in self.log_densities
+        ]
 
     @per_precision
     def _in_balls(self) -> Function:
-        return self._function(BALLS, [function.at for function in self.log_densities])
+        return self._function(BALLS)
 
-    def _function(self, arithmetic: Arithmetic, log_densities: list[Function]) -> Function:
+    def _function(self, arithmetic: Arithmetic) -> Function:
+        log_densities = self.bound_logs(arithmetic)
         p, q, difference = (WeightedSum(side, arithmetic) for side in self.weights)
         exp, term = arithmetic.functions["exp"], self.term.function(arithmetic)
+
+        if not self.term.is_gap and p.is_plain and q.is_plain:
+            of_p, of_q = log_densities[p.terms[0][0]], log_densities[q.terms[0][0]]
+            return lambda t: term(of_p(t), of_q(t))
 
         def of_logs(t: Any) -> Any:
             logs = [log_density(t) for log_density in log_densities]
@@ -159,12 +211,27 @@ class PairIntegrand:
 
         return gap if self.term.is_gap else of_logs
 
+    def envelope(self, t: arb) -> arb:
+        """About the log of its size at a point, whatever its zeros."""
+        logs, (p, q, _) = [function.at(t) for function in self.log_densities], self.weights
+        return self.term.envelope(*(max(logs[at] + log for at, _, log in side) for side in (p, q or p)))
+
     def real_bound(self, span: Range) -> arb:
         return self.term.real_bound(self.on_interval(span))
 
     def complex_bound(self, ellipse: Ellipse) -> arb:
-        taylors = [function.taylor(ellipse) for function in self.log_densities]
-        return self.term.complex_bound(OnEllipse(self.weights, taylors, ellipse))
+        return self.term.complex_bound(self.on_ellipse(ellipse, range(len(self.parts))))
+
+    def on_ellipse(self, ellipse: Ellipse, wanted: Iterable[int]) -> OnEllipse:
+        self.boxes_left -= 1
+        functions, models = self.log_densities, dict[int, Any]()
+        if self.boxes_left < 0:
+            with suppress(Undefined):
+                return OnEllipse(self.weights, {at: functions[at].taylor(ellipse) for at in wanted}, ellipse)
+        box = ellipse.centre + ellipse.offset
+        for at in wanted:
+            models[at] = Box(finite(functions[at].on_box(box)))
+        return OnEllipse(self.weights, models, ellipse)
 
     def tail(self, horizon: Horizon) -> arb:
         return self.term.tail(Tails(self.weights, self.log_densities, horizon))

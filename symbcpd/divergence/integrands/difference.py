@@ -1,4 +1,4 @@
-"""The term of total variation, max(p - q, 0), whose integrand is cut where p and q cross.
+"""The terms of total variation, max(p - q, 0) and min(p, q), whose integrands are cut where p and q cross.
 
 Write p - q as a - b, for mixtures a and b with no part in common. On each panel a Taylor polynomial of
 h = log(a/b) shows that it has one sign, or that it is monotone; then Newton's method finds the crossing.
@@ -14,7 +14,6 @@ from flint import arb, arb_series, ctx
 
 from symbcpd.divergence.integrands.base import Function, PairIntegrand, Term
 from symbcpd.divergence.integrands.mixtures import (
-    OnEllipse,
     OnInterval,
     Parts,
     Side,
@@ -22,13 +21,13 @@ from symbcpd.divergence.integrands.mixtures import (
     exp_above,
     log_range,
 )
-from symbcpd.divergence.integrands.tails import Tails
+from symbcpd.divergence.integrands.tails import Tails, least
 from symbcpd.divergence.shares import ComponentWeights
 from symbcpd.divergence.signs import known_sign
 from symbcpd.quadrature.arithmetics import Ellipse, Range, finite, real_series
 from symbcpd.quadrature.errors import Corner, Undefined
+from symbcpd.quadrature.programs import Arithmetic
 from symbcpd.quadrature.rules import round_bits
-from symbcpd.quadrature.trees import Arithmetic
 from symbcpd.symbolic.balls import per_precision, precision
 
 _ORDER, _BITS_PER_ORDER = 3, 3
@@ -43,8 +42,8 @@ def _surplus_of_p(weights: Weights) -> Side:
 class Excess(Term):
     """max(p - q, 0). It has the integral of |p - q|/2, on half the range."""
 
-    is_gap = True
-    without_q = sp.S.One
+    is_gap = is_cheap = True
+    without_q: sp.Expr = sp.S.One
 
     def formula(self, p: sp.Expr, q: sp.Expr) -> sp.Expr:
         side = known_sign(p - q)
@@ -62,28 +61,68 @@ class Excess(Term):
     def tail(self, tails: Tails) -> arb:
         return tails.mass(_surplus_of_p(tails.weights))
 
+    def side(self, weights: Weights, is_p_above: bool) -> Side:
+        """The sum of densities that the term equals, where p is above q or where it is below."""
+        return [each._replace(value=-each.value) for each in weights.difference if is_p_above]
+
     def integrand(self, parts: Parts) -> PairIntegrand:
         return _Crossing(self, [(tree, share) for tree, share in parts if not share.is_same])
 
 
-class _Signed(Excess):
-    """The same where p is above q, and so analytic."""
+class Minimum(Excess):
+    """min(p, q), which is p less the excess, and dies away with the thinner tail."""
 
-    def complex_bound(self, on: OnEllipse) -> arb:
-        return on.size(on.weights.difference)
+    is_gap = False
+    without_q = sp.S.Zero
+    counts = Term.counts
+
+    def function(self, arithmetic: Arithmetic) -> Function:
+        exp = arithmetic.functions["exp"]
+        return lambda a, b: exp(a if a < b else b if b < a else (a + b - abs(a - b)) / 2)
+
+    def real_bound(self, on: OnInterval) -> arb:
+        return exp_above(on.p.high.min(on.q.high))
+
+    def envelope(self, log_p: arb, log_q: arb) -> arb:
+        return min(log_p, log_q)
+
+    def tail(self, tails: Tails) -> arb:
+        return least(lambda: tails.mass(tails.weights.p), lambda: tails.mass(tails.weights.q))
+
+    def side(self, weights: Weights, is_p_above: bool) -> Side:
+        return weights.q if is_p_above else weights.p
+
+    def integrand(self, parts: Parts) -> PairIntegrand:
+        return _Crossing(self, parts)
+
+
+class _Sum:
+    """A weighted sum of some of an integrand's densities, as the integrand of one panel."""
+
+    def __init__(self, whole: PairIntegrand, side: Callable[[Weights], Side]) -> None:
+        self.whole, self.side = whole, side
+
+    def function(self, arithmetic: Arithmetic) -> Function:
+        exp, logs = arithmetic.functions["exp"], self.whole.bound_logs(arithmetic)
+        terms = [(logs[at], arithmetic.ball(value)) for at, value, _ in self.side(self.whole.weights)]
+        if len(terms) == 1:
+            ((log_density, weight),) = terms
+            return lambda t: exp(log_density(t)) * weight
+        return lambda t: reduce(add, [exp(log_density(t)) * weight for log_density, weight in terms])
+
+    def complex_bound(self, ellipse: Ellipse) -> arb:
+        side = self.side(self.whole.weights)
+        return self.whole.on_ellipse(ellipse, {each.at for each in side}).size(side)
 
 
 class _Crossing(PairIntegrand):
-    """`Excess` on a chart. Only its `simplified` forms are analytic: p - q itself, and nothing."""
+    """A term that is one sum of densities where p is above q, and another where it is below."""
 
-    def __init__(self, term: Term, parts: Parts) -> None:
+    term: Excess
+
+    def __init__(self, term: Excess, parts: Parts) -> None:
         super().__init__(term, parts)
-        self._signed = _Difference(_Signed(), parts)
         self._monotone: list[tuple[Range, int]] = []  # each with the bits that cancel in h there
-
-    def _function(self, arithmetic: Arithmetic, log_densities: list[Function]) -> Function:
-        excess = self._signed._function(arithmetic, log_densities)
-        return lambda t: (abs(value := excess(t)) + value) / 2
 
     def complex_bound(self, ellipse: Ellipse) -> arb:
         raise Undefined
@@ -92,16 +131,28 @@ class _Crossing(PairIntegrand):
     @per_precision
     def _sides(self) -> tuple[Side, Side]:
         """a and b, with the exact logs of their weights."""
-        terms = [weight._replace(log=abs(weight.value).log()) for weight in self.weights.difference]
+        differing = (weight for weight in self.weights.difference if not self.parts[weight.at][1].is_same)
+        terms = [weight._replace(log=abs(weight.value).log()) for weight in differing]
         return [each for each in terms if each.value < 0], [each for each in terms if not each.value < 0]
 
     def simplified(self, span: Range, tolerance: arb) -> Any:
-        if not self._sides[1]:
-            return self._signed, arb(0)
-        side, miss = self._sign(span)
-        if not miss.is_zero():  # there |a - b| is at most a (exp(|h|) - 1)
-            miss = self.real_bound(span) * miss.expm1()
-        return self._signed if side > 0 else None, miss
+        """The sum that it equals on `span`, without the parts that are negligible there."""
+        ranges, miss = self.on_interval(span).ranges, arb(0)
+        if all(self._sides):
+            above, below = (log_range(side, ranges) for side in self._sides)
+            sign = 1 if above.low > below.high else -1 if below.low > above.high else 0
+            if not sign:
+                sign, miss = self._sign(span)
+                miss = exp_above(above.high) * miss.expm1()  # |a - b| is at most a (exp(|h|) - 1)
+        else:
+            sign = 1 if self._sides[0] else -1
+        side = self.term.side(self.weights, sign > 0)
+        sizes = {at: exp_above(log + ranges[at].high) for at, _, log in side}
+        small = {at for at, size in sizes.items() if size * len(side) < tolerance}
+        kept = _Sum(
+            self, lambda weights: [each for each in self.term.side(weights, sign > 0) if each.at not in small]
+        )
+        return kept if len(small) < len(side) else None, sum((sizes[at] for at in small), miss)
 
     def _sign(self, span: Range) -> tuple[int, arb]:
         """The sign of h on `span`, and how far it may go the other way. It raises if there is no one sign."""
@@ -175,12 +226,3 @@ class _Crossing(PairIntegrand):
                 break
             low, high = (low, place) if (last[1] > 0) == is_rising else (place, high)
         return last[0]
-
-
-class _Difference(PairIntegrand):
-    """p - q, as one weighted sum."""
-
-    def _function(self, arithmetic: Arithmetic, log_densities: list[Function]) -> Function:
-        exp = arithmetic.functions["exp"]
-        terms = [(log_densities[at], arithmetic.ball(-value)) for at, value, _ in self.weights.difference]
-        return lambda t: reduce(add, [exp(log_density(t)) * weight for log_density, weight in terms])

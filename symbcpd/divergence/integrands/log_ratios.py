@@ -13,7 +13,7 @@ from symbcpd.divergence.integrands.tails import Tails
 from symbcpd.divergence.shares import ComponentWeights
 from symbcpd.divergence.signs import held_log
 from symbcpd.quadrature.growth import TailGrowth
-from symbcpd.quadrature.trees import Arithmetic
+from symbcpd.quadrature.programs import Arithmetic
 
 
 class LogRatio(Term):

@@ -3,7 +3,7 @@
 All bounds are formed from logs, which stay in range.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import add
 from typing import Any, NamedTuple
@@ -14,7 +14,8 @@ from symbcpd.caching import cached_property
 from symbcpd.divergence.shares import ComponentWeights
 from symbcpd.quadrature.arithmetics import Ellipse, Range, TaylorModel
 from symbcpd.quadrature.errors import Undefined
-from symbcpd.quadrature.trees import Arithmetic, Tree
+from symbcpd.quadrature.programs import Arithmetic
+from symbcpd.quadrature.trees import Tree
 
 _RIGHT_ANGLE = 1.57
 _LEAST_SUM = 0.125
@@ -61,13 +62,13 @@ class WeightedSum:
     def __init__(self, side: Side, arithmetic: Arithmetic) -> None:
         self.terms = [(at, arithmetic.ball(value), arithmetic.ball(log)) for at, value, log in side]
         self.functions = arithmetic.functions
-        self._is_plain = len(side) == 1 and side[0].value == 1
+        self.is_plain = len(side) == 1 and side[0].value == 1
 
     def at(self, densities: Sequence[Any]) -> Any:
         return reduce(add, [densities[at] * value for at, value, _ in self.terms])
 
     def log(self, logs: Sequence[Any]) -> Any:
-        if self._is_plain:
+        if self.is_plain:
             return logs[self.terms[0][0]]
         terms = [logs[at] + log for at, _, log in self.terms]
         return self.functions["logsumexp"](terms) if len(terms) > 1 else terms[0]
@@ -118,7 +119,7 @@ class ZeroFreeSum(NamedTuple):
 class OnEllipse:
     """Bounds on p and q on a complex ellipse. Each raises `Undefined` unless what it needs is analytic."""
 
-    def __init__(self, weights: Weights, taylors: Sequence[TaylorModel], ellipse: Ellipse) -> None:
+    def __init__(self, weights: Weights, taylors: Mapping[int, TaylorModel], ellipse: Ellipse) -> None:
         self.weights, self.taylors, self.ellipse = weights, taylors, ellipse
 
     @cached_property

@@ -17,7 +17,7 @@ from symbcpd.divergence.integrands.tails import Tails, least
 from symbcpd.divergence.shares import ComponentWeights
 from symbcpd.divergence.signs import held_log
 from symbcpd.quadrature.errors import Undefined
-from symbcpd.quadrature.trees import Arithmetic
+from symbcpd.quadrature.programs import Arithmetic
 from symbcpd.symbolic.balls import per_precision, sharp, sign
 from symbcpd.symbolic.numbers import build
 
@@ -44,6 +44,10 @@ class Overlap(Term):
     def function(self, arithmetic: Arithmetic) -> Function:
         exp, (of_p, of_q) = arithmetic.functions["exp"], map(arithmetic.ball, self.exponents)
         return lambda log_p, log_q: exp(log_p * of_p + log_q * of_q)
+
+    def envelope(self, log_p: arb, log_q: arb) -> arb:
+        of_p, of_q = self.exponents
+        return of_p * log_p + of_q * log_q
 
     def real_bound(self, on: OnInterval) -> arb:
         of_p, of_q = self.exponents
@@ -161,12 +165,17 @@ class ShannonOverlap(Overlap):
         return (p * held_log(1 + q / p) + q * held_log(1 + p / q)) / 2
 
     def function(self, arithmetic: Arithmetic) -> Function:
-        exp, softplus = arithmetic.functions["exp"], arithmetic.functions["softplus"]
+        exp, log1p, half = (
+            arithmetic.functions["exp"],
+            arithmetic.functions["log1p"],
+            arithmetic.ball(arb(0.5)),
+        )
 
         def function(log_p: Any, log_q: Any) -> Any:
-            log_ratio = log_q - log_p
-            over_p = softplus(log_ratio)
-            return (exp(log_p) * over_p + exp(log_q) * (over_p - log_ratio)) * 0.5
+            top, below = (log_p, log_q - log_p) if log_p > log_q else (log_q, log_p - log_q)
+            ratio = exp(below)
+            log = log1p(ratio)
+            return exp(top) * (log + ratio * (log - below)) * half
 
         return function
 

@@ -13,7 +13,8 @@ from symbcpd.divergence.integrands.mixtures import MixtureWeight, Side, Weights
 from symbcpd.quadrature.arithmetics import TreeFunction, finite
 from symbcpd.quadrature.errors import Undefined
 from symbcpd.quadrature.growth import Horizon, TailGrowth
-from symbcpd.symbolic.balls import sharp
+from symbcpd.quadrature.programs import ball_of
+from symbcpd.quadrature.trees import Tree
 
 
 def least(*bounds: Callable[[], arb]) -> arb:
@@ -37,12 +38,17 @@ class Tails:
 
     def log_density(self, at: int) -> TailGrowth:
         if at not in self._logs:
-            self._logs[at] = self.horizon.growth(self.functions[at].tree)
+            self._logs[at] = self._growth(self.functions[at].tree)
         return self._logs[at]
+
+    def _growth(self, tree: Tree) -> TailGrowth:
+        """Its constant is a ball, since it only scales the density, and exact algebra on it is slow."""
+        constant, slope, curvature = tree.quadratic
+        return self.horizon.growth(Tree((sp.S.Zero, slope, curvature), tree.terms)).plus(ball_of(constant))
 
     def density(self, at: int) -> TailGrowth:
         if at not in self._densities:
-            self._densities[at] = self.log_density(at).exp()
+            self._densities[at] = self.log_density(at).exp(roughly=True)
         return self._densities[at]
 
     @cached_property
@@ -92,10 +98,10 @@ class Tails:
 
     def power(self, side: Side, order: sp.Expr) -> arb:
         """A bound on the integral of |a mixture|^order q^(1 - order), for an order over 1."""
-        exponent = sharp(order)
+        exponent = ball_of(order)
 
         def bound(at: int, other: MixtureWeight) -> TailGrowth:
-            return self.log_power(at, other.at, order).exp().scaled(other.value ** (1 - exponent))
+            return self.log_power(at, other.at, order).exp(roughly=True).scaled(other.value ** (1 - exponent))
 
         total = arb(0)
         for at, value, _ in side:

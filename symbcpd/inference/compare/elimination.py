@@ -68,7 +68,7 @@ class FiniteNetworks(ChernoffPair):
 
     def total(self, term: Term, bits: int, known: arb) -> TrialValue:
         if isinstance(term, Excess):
-            return self._sampled()
+            return self._sampled if term.is_gap else self._sampled.negated().plus(arb(1))
         if not super().is_exact(term):
             return super().total(term, bits, known)
         assert isinstance(term, Overlap)
@@ -129,6 +129,7 @@ class FiniteNetworks(ChernoffPair):
             )
         return slots[-1].item()
 
+    @cached_property
     def _sampled(self) -> TrialValue:
         """The mean of max(1 - q/p, 0) under p, which stays accurate in proportion as q nears p."""
         generator, means = np.random.default_rng(0), []
