@@ -1,14 +1,9 @@
-"""Closed forms that hold at every legal value of their symbols. The prover evaluates the integrals.
+"""Closed forms of integrals of densities, with the conditions under which they hold, by the prover."""
 
-A formula is derived with each sd, weight or determinant that has symbols taken to be nonzero, and
-`signs.is_zero` records which. Each is then set to zero in turn, and the formula is derived again.
-"""
-
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import lru_cache
-from itertools import combinations, product
+from itertools import product
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -20,12 +15,11 @@ from symbcpd.divergence.integrands.log_ratios import LOG_RATIO, CrossEntropy, Lo
 from symbcpd.divergence.integrands.powers import Overlap
 from symbcpd.divergence.result import Closed, Divergence, PrecisionRequest, exactly
 from symbcpd.divergence.shapes import Region, is_positive, negative_factors, plain_log, regions
-from symbcpd.divergence.signs import at_most, known_order, known_sign, recording, vanishing_factors
+from symbcpd.divergence.signs import at_most, known_order, known_sign, vanishing_factors
 from symbcpd.errors import Error, FormulaError, ModelError
 from symbcpd.network.constraints import checked
-from symbcpd.network.distributions.base import Density, Distribution, FamilyMember
+from symbcpd.network.distributions.base import Distribution, FamilyMember
 from symbcpd.network.distributions.record import Kind, X
-from symbcpd.quadrature.errors import Deadline
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.writing import unused_name, write
 
@@ -33,8 +27,6 @@ MANY_DIGITS = 200  # past this, deriving a closed form takes less time than quad
 _SECONDS, _BRIEFLY = 12.0, 3.0
 _STRICT = {">=": ">", "<=": "<"}
 Values = Mapping[sp.Basic, sp.Basic]
-Formula = Callable[[Values], sp.Expr | None]  # the closed form with these values put in, if one is found
-_MAX_CASES = 128
 
 
 def patience(request: PrecisionRequest, has_symbols: bool) -> float:
@@ -65,46 +57,71 @@ def closed_form(
     if type(term) not in (LogRatio, CrossEntropy, Overlap):
         return Closed()
     both = [p] if q is None else [p, q]
-    x = _variable(both)
+    x, positive = _variable(both), [each for part in both for each in _positive_symbols(part)]
     try:
         if (shared := _overlaps(p, q, x) if term.without_q is sp.oo else _intersections(both, x)) is None:
             return Closed()
-        if shared.holds is sp.false:
+        covered = _settled(shared.holds, positive)
+        total, kinks, (converges, diverges) = _integral(p, q, term, shared, x)
+        if covered is sp.false or diverges is sp.true:
             return Closed(term.without_q)
-        integrals, kinks, ends = [], [], [Convergence()]
-        positive = [each for part in both for each in _positive_symbols(part)]
-        for own, other in shared.regions:
-            log_p = _log_density(p, own, x)
-            log_q = sp.S.Zero if q is None else _log_density(q, own._replace(density=other), x)
-            if isinstance(term, Overlap):
-                log_size, factor = sp.expand_mul(term.order * log_p + (1 - term.order) * log_q), sp.S.One
-                body = sp.exp(log_size)
-            else:
-                log_size = log_p
-                factor = sp.expand_mul(
-                    -log_p if q is None else log_p - log_q if term is LOG_RATIO else -log_q
-                )
-                body = own.density * factor
-            integrals.append(_over_range(p.kind, body, x, *own[:2]))
-            kinks += _kinks(log_size + factor if isinstance(term, Overlap) else factor, x, own)
-            if q is not None and term.without_q is sp.oo:
-                ends.append(convergence(log_size, factor, (x, *own[:2]), positive, p.kind != "continuous"))
-        converges, diverges = sp.And(*(e.converges for e in ends)), sp.Or(*(e.diverges for e in ends))
-        if diverges is sp.true:
-            return Closed(sp.oo)
-        holds = sp.And(shared.holds, converges)
         assumed = [*_assumptions(both), *shared.assumed, *([] if q is None else _distinct_poles(p, q))]
-        assumed += [write(part) for part in sp.And.make_args(holds) if part is not sp.true]
-        found = Closed() if holds is sp.false else _evaluated(sp.Add(*integrals), assumed, kinks, seconds)
+        holds, edges = sp.And(covered, converges), list[tuple[sp.Expr, sp.Basic]]()
+        found = _evaluated(total, assumed, kinks, seconds, holds)
+        if found.expr is None and q is not None and (touching := covered.atoms(sp.Ge, sp.Le)):
+            # Where the supports share an end the formula may have only a limit, as a log(a) has at 0.
+            holds = holds.xreplace({each: each.strict for each in touching})
+            found = _evaluated(total, assumed, kinks, seconds, holds)
+            edges = [] if found.expr is None else list(_on_edges(p, q, touching, seconds, term))
     except Error:  # a number that is too large to write out
         return Closed()
-    if found.expr is None:
-        return found
-    value = found.expr
-    if holds is not sp.true:
-        is_whole = all(each.diverges == ~each.converges for each in ends)
-        value = sp.Piecewise((value, holds), (term.without_q, is_whole or ~shared.holds | diverges))
-    return found._replace(expr=substitute(value, shared.ends) if shared.ends else value)
+    if found.expr is None or holds is sp.true:
+        return found._replace(expr=None if found.expr is None else substitute(found.expr, shared.ends))
+    is_whole = diverges == ~converges and len(edges) == len(covered.atoms(sp.Ge, sp.Le) - holds.atoms(sp.Rel))
+    otherwise = (term.without_q, is_whole or ~covered | diverges)
+    return found._replace(expr=substitute(sp.Piecewise((found.expr, holds), *edges, otherwise), shared.ends))
+
+
+def _integral(
+    p: Distribution, q: Distribution | None, term: Term, shared: "_Shared", x: sp.Symbol
+) -> tuple[sp.Expr, list[sp.Expr], Convergence]:
+    """The term's integral over the shared regions, the places of its kinks, and where it converges."""
+    integrals, kinks, ends = [], [], []
+    positive = [each for part in (p, q or p) for each in _positive_symbols(part)]
+    for own, other in shared.regions:
+        log_p = _log_density(p, own, x)
+        log_q = sp.S.Zero if q is None else _log_density(q, own._replace(density=other), x)
+        if isinstance(term, Overlap):
+            log_size, factor = sp.expand_mul(term.order * log_p + (1 - term.order) * log_q), sp.S.One
+            body = sp.exp(log_size)
+        else:
+            log_size = log_p
+            factor = sp.expand_mul(-log_p if q is None else log_p - log_q if term is LOG_RATIO else -log_q)
+            body = own.density * factor
+        integrals.append(_over_range(p.kind, body, x, *own[:2]))
+        kinks += _kinks(log_size if isinstance(term, Overlap) else factor, x, own)
+        if q is not None and term.without_q is sp.oo:
+            ends.append(convergence(log_size, factor, (x, *own[:2]), positive, p.kind != "continuous"))
+    converges, diverges = sp.And(*(end[0] for end in ends)), sp.Or(*(end[1] for end in ends))
+    return sp.Add(*integrals), kinks, Convergence(converges, diverges)
+
+
+def _settled(condition: sp.Basic, positive: list[sp.Symbol]) -> sp.Basic:
+    """A conjunction, without the comparisons that the signs of these symbols decide."""
+    named = {symbol: sp.Dummy(positive=True) for symbol in positive}
+    sides = {each: known_sign((each.lhs - each.rhs).xreplace(named)) for each in condition.atoms(sp.Rel)}
+    return condition.xreplace({each: each.func(side, 0) for each, side in sides.items() if side is not None})
+
+
+def _on_edges(
+    p: Distribution, q: Distribution, touching: Iterable[sp.Basic], seconds: float, term: Term
+) -> Iterator[tuple[sp.Expr, sp.Basic]]:
+    """The closed form where each of these comparisons is an equality, with that equality."""
+    for edge in sp.ordered(touching):
+        with suppress(IllegalValues):
+            if (root := root_of(edge.lhs - edge.rhs, [])) is not None:
+                value = closed_form(at_values(p, root), at_values(q, root), seconds, term).expr
+                yield from [(value, sp.Eq(*edge.args, evaluate=False))] if value is not None else []
 
 
 def _positive_symbols(distribution: Distribution) -> Iterator[sp.Symbol]:
@@ -129,7 +146,9 @@ def integral_of(powers: Sequence[tuple[Distribution, int]], lo: sp.Expr, hi: sp.
 def mass_of(density: Distribution) -> sp.Expr:
     """The total mass of a `Density` in closed form; or failing that, as an unevaluated integral."""
     x = _variable([density])
-    total = sp.Add(*(sp.Integral(region.density, (x, *region[:2])) for region in regions(density, x)))
+    total = sp.Add(
+        *(_over_range(density.kind, region.density, x, *region[:2]) for region in regions(density, x))
+    )
     with suppress(Error):
         if (found := _evaluated(total, list(_assumptions([density])), [], _BRIEFLY).expr) is not None:
             return found
@@ -251,10 +270,15 @@ def _kinks(log_ratio: sp.Expr, x: sp.Symbol, region: Region) -> list[sp.Expr]:
     return sorted(kinks | ends, key=str) if kinks else []
 
 
-def _evaluated(total: sp.Expr, assumed: list[str], kinks: list[sp.Expr], seconds: float) -> Closed:
+def _evaluated(
+    total: sp.Expr, assumed: list[str], kinks: list[sp.Expr], seconds: float, holds: sp.Basic = sp.true
+) -> Closed:
     """The prover's value of `total`; if that depends on the order of two kinks, a branch for each order."""
     from symbcpd.proof import evaluate
 
+    if holds is sp.false:
+        return Closed()
+    assumed = assumed + [write(part) for part in sp.And.make_args(holds) if part is not sp.true]
     if found := evaluate(total, assumed, seconds=seconds):
         return Closed(found.value, found.proof)
     if len(kinks) != 2 or (kinks[0] - kinks[1]).is_number:
@@ -263,7 +287,7 @@ def _evaluated(total: sp.Expr, assumed: list[str], kinks: list[sp.Expr], seconds
     first, second = (evaluate(total, [*assumed, write(order)], seconds=seconds) for order in orders)
     if first is None or second is None:
         return Closed()
-    return Closed(sp.Piecewise((first.value, orders[0]), (second.value, True)))
+    return Closed(sp.Piecewise((first.value, orders[0]), (second.value, True)), first.proof)
 
 
 class IllegalValues(Exception):
@@ -278,101 +302,7 @@ def at_values(distribution: Distribution, values: Values) -> Distribution:
         raise IllegalValues from None
 
 
-def in_all_cases(
-    compute: Callable[[Values], Divergence], parts: Iterable[Distribution], request: PrecisionRequest
-) -> Divergence:
-    """The result of `compute`, with a branch for each special case and the conditions of `parts`."""
-    with recording() as assumed:
-        found = compute({})
-    if assumed and found.expr is not None:
-        cases = _SpecialCases(lambda values: compute(values).expr, request.deadline)
-        if (expr := cases.joined(found.expr, assumed, {}, [])) != found.expr:
-            found = replace(exactly(expr, request), proving=found.proving or found.closed)
-    return replace(found, conditions=tuple(dict.fromkeys(each for p in parts for each in _conditions(p))))
-
-
-def by_cases(formula: Formula, deadline: Deadline) -> sp.Expr:
-    """`formula` as a Piecewise. It has no branch, and so no value, for a case that could not be derived."""
-    with recording() as assumed:
-        usual = formula({})
-    return _SpecialCases(formula, deadline).joined(usual, assumed, {}, [])
-
-
-def _conditions(distribution: Distribution) -> Iterator[sp.Basic]:
-    """What the distribution requires of its symbols."""
-    yield from (each.relation for each in distribution.conditions if each.relation.free_symbols)
-    for total in (sp.Add(*row) for row in distribution.rows):
-        if total.free_symbols and vanishing_factors(total - 1) is not None:
-            yield sp.Eq(total, 1, evaluate=False)
-    for matrix in map(sp.Matrix, distribution.covariances):
-        if matrix.free_symbols and not matrix.is_diagonal():
-            yield from _semidefinite(matrix)
-    is_unchecked = isinstance(distribution, Density) and distribution.free_symbols
-    if is_unchecked and (mass := mass_of(distribution)).has(sp.Integral):
-        yield sp.Eq(mass, 1, evaluate=False)
-
-
-def _semidefinite(matrix: sp.Matrix) -> Iterator[sp.Basic]:
-    """The conditions for a covariance: symmetry, and no negative sum of the principal minors of a size."""
-    for i, j in combinations(range(matrix.rows), 2):
-        if (matrix[i, j] - matrix[j, i]).free_symbols:
-            yield sp.Eq(matrix[i, j], matrix[j, i], evaluate=False)
-    for minors in (-matrix).charpoly(sp.Dummy(), simplify=sp.expand_mul).all_coeffs()[2:]:
-        if minors != 0 and known_sign(minors) != 1:
-            yield sp.Ge(minors, 0, evaluate=False)
-
-
-class _SpecialCases:
-    """Derives `formula` again at each special case, up to a limit on their number and on the time."""
-
-    def __init__(self, formula: Formula, deadline: Deadline) -> None:
-        self.formula, self.deadline, self.left = formula, deadline, _MAX_CASES
-
-    def joined(self, usual: sp.Expr, assumed: list[sp.Expr], values: Values, known: list[sp.Expr]) -> sp.Expr:
-        """A Piecewise: `usual` where none of `assumed` is zero, and a branch for each that can be.
-
-        Those in `known` are nonzero here, since an earlier branch has covered them.
-        """
-        known, special, branches = list(known), [], []
-        for factor in assumed:
-            if factor in known:
-                continue
-            try:
-                value = self._at_zero(factor, values, known)
-            except IllegalValues:
-                known.append(factor)
-                continue
-            special.append(factor)
-            if value is not None:
-                branches.append((value, sp.Eq(factor, 0, evaluate=False)))
-                known.append(factor)
-        while branches and branches[-1][0] == usual:
-            special.remove(branches.pop()[1].lhs)
-        if branches and len(branches) == len(special):
-            last = branches.pop()[0]
-            branches += last.args if isinstance(last, sp.Piecewise) else [(last, sp.true)]
-        return sp.Piecewise((usual, sp.And(*(sp.Ne(each, 0, evaluate=False) for each in special))), *branches)
-
-    def _at_zero(self, factor: sp.Expr, values: Values, known: list[sp.Expr]) -> sp.Expr | None:
-        """The formula where `factor` is zero; None if it cannot be derived."""
-        if self.left == 0 or (root := _root(factor, known)) is None:
-            return None
-        self.left -= 1
-        try:
-            self.deadline.check()
-            still = [vanishing_factors(substitute(each, root)) for each in known]
-            if None in still:
-                raise IllegalValues
-            values = {symbol: substitute(value, root) for symbol, value in values.items()} | root
-            with recording() as assumed:
-                usual = self.formula(values)
-        except Error:
-            return None
-        known = [each for factors in still for each in factors or ()]
-        return None if usual is None else self.joined(usual, assumed, values, known)
-
-
-def _root(factor: sp.Expr, nonzero: list[sp.Expr]) -> dict[sp.Basic, sp.Basic] | None:
+def root_of(factor: sp.Expr, nonzero: list[sp.Expr]) -> dict[sp.Basic, sp.Basic] | None:
     """The one value of one symbol at which `factor` is zero, if it is linear in any."""
     for symbol in reversed(list(sp.ordered(factor.free_symbols))):
         rest, term = sp.expand_mul(factor).as_independent(symbol, as_Add=True)

@@ -78,6 +78,9 @@ def _at_end(log_size: sp.Expr, factor: sp.Expr) -> Convergence:
 
 def _negative(value: sp.Expr) -> sp.Basic:
     """value < 0, with a positive denominator cleared."""
+    powers = [term.as_coeff_Mul() for term in sp.Add.make_args(value)]
+    if all(isinstance(call, sp.log) for _, call in powers):  # the ratio of a geometric series
+        return sp.Lt(sp.Mul(*(call.args[0] ** power for power, call in powers)), 1, evaluate=False)
     top, bottom = sp.factor_terms(sp.together(value)).as_numer_denom()
     factors = sp.Mul.make_args(top) if known_sign(bottom) == 1 else (value,)
     return all_positive([-sp.expand(sp.Mul(*(known_sign(each) or each for each in factors)))])

@@ -70,7 +70,7 @@ def check_densities(shares: Shares[Distribution], request: PrecisionRequest) -> 
             continue
         if isinstance(part, Density) and part.free_symbols:
             mass = mass_of(part)
-            if not mass.has(sp.Integral) and sp.simplify(mass) != 1:
+            if not mass.has(sp.Integral, sp.Sum) and sp.simplify(mass) != 1:
                 wrong = f"its mass is {write(mass)}, not 1"
                 raise ModelError(f"the Density is not normalised: {wrong}. Divide by that.")
         elif isinstance(part, Density):

@@ -7,7 +7,8 @@ import sympy as sp
 from flint import arb
 
 from symbcpd.divergence import tables
-from symbcpd.divergence.closed import MANY_DIGITS, at_values, by_closed_form, closed_form, in_all_cases
+from symbcpd.divergence.cases import in_all_cases
+from symbcpd.divergence.closed import MANY_DIGITS, at_values, by_closed_form, closed_form
 from symbcpd.divergence.comparisons import Masses
 from symbcpd.divergence.densities import check_densities
 from symbcpd.divergence.gaussian.algebra import Normal, as_scalars, with_full_rank
@@ -156,7 +157,11 @@ def _cross_entropy_of_scalars(shares: Shares[Distribution], request: PrecisionRe
     if len(q) == 1 and are_plain_normals(shares):
         return exactly(_against_normal(shares, q[0]), request)
     known = sp.S.Zero
-    if listed and not (is_count and spread):
+    if (
+        listed
+        and not (is_count and spread)
+        and (len(listed) == len(shares) or not is_count or shares.symbols())
+    ):
         points = Shares((place, share) for place, share in split(listed)[0].items() if share.p != 0)
         densities = [(part, shares[part]._replace(p=sp.S.Zero)) for part in q if part not in listed]
         at = ((place, share.times(part.density(place))) for place in points for part, share in densities)

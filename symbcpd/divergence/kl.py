@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import cast
 
 import sympy as sp
 
 from symbcpd.divergence import closed, tables
-from symbcpd.divergence.closed import MANY_DIGITS, at_values, by_closed_form, closed_form, in_all_cases
+from symbcpd.divergence.cases import in_all_cases
+from symbcpd.divergence.closed import MANY_DIGITS, at_values, by_closed_form, closed_form
 from symbcpd.divergence.comparisons import SAME, measured
 from symbcpd.divergence.densities import check_densities
 from symbcpd.divergence.gaussian.algebra import Normal, as_scalars, divergence_formula
@@ -17,7 +17,7 @@ from symbcpd.divergence.integrands.log_ratios import GENERALISED_KL
 from symbcpd.divergence.measures import KL
 from symbcpd.divergence.result import Closed, Divergence, PrecisionRequest, exactly, refine
 from symbcpd.divergence.scalar import ScalarMixtures
-from symbcpd.divergence.shapes import is_point, point_masses, split
+from symbcpd.divergence.shapes import is_point, point_masses, split, takes
 from symbcpd.divergence.shares import Infinite, Shares, Weighted, needs_numbers, shares_of
 from symbcpd.divergence.signs import at_most, held_log, is_zero
 from symbcpd.network.distributions.base import Distribution, FamilyMember
@@ -101,7 +101,8 @@ def _of_scalars(shares: Shares[Distribution], request: PrecisionRequest) -> Dive
     formula = partial(tables.closed_form, list(problem.points.shares.values()))
     if symbols:
         return exactly(formula(), request)
-    return replace(refine(problem.attempt, request), closed=lambda: Closed(formula()), guarantee="exact")
+    found = replace(refine(problem.attempt, request), closed=lambda: Closed(formula()), guarantee="exact")
+    return replace(found, proving=partial(closed_form, *pair)) if pair else found
 
 
 def _against_points(shares: Shares[Distribution]) -> sp.Expr:
@@ -111,7 +112,7 @@ def _against_points(shares: Shares[Distribution]) -> sp.Expr:
     spread, is_count = [part for part in p if part not in listed], p[0].kind != "continuous"
     if all(part in listed for part in q):
         count = len({place for part in q for place in point_masses(part) or ()})
-        if not is_count or count == 1 or any(at_most(sp.S(count), s.support.hi) is sp.true for s in spread):
+        if not is_count or any(_has_more(part, count) for part in spread):
             raise Infinite("p has mass beside the points that hold all of q's")
     elif not is_count and len(spread) < len(p) and not any(part in listed for part in q):
         raise Infinite("p has mass at a point, where q has none")
@@ -120,16 +121,28 @@ def _against_points(shares: Shares[Distribution]) -> sp.Expr:
     return formula
 
 
+def _has_more(count: Distribution, values: int) -> bool:
+    """Whether a family's member, which is not a point mass, is shown to take more than so many values."""
+    lo, hi, _ = count.support
+    return isinstance(count, FamilyMember) and (values == 1 or at_most(lo + values, hi) is sp.true)
+
+
 def _list_against_count(shares: Shares[Distribution]) -> Closed:
     """The closed form, if p is a finite list of masses and q is one count with more values."""
     p, (q, *others) = shares.sides()
-    if others or q.kind != "count" or point_masses(q) or not all(map(point_masses, p)):
+    if (
+        others
+        or q.kind != "count"
+        or not isinstance(q, FamilyMember)
+        or point_masses(q)
+        or not all(map(point_masses, p))
+    ):
         return Closed()
     terms = []
     for place, (mass, _, _) in split(Shares((part, shares[part]) for part in p))[0].items():
         usual = sp.oo
-        if (within := at_most(place, q.support.hi)) is not sp.false:
-            usual = mass * (held_log(mass) - closed.log_of_family(cast(FamilyMember, q), place))
+        if (within := takes(q, place)) is not sp.false:
+            usual = mass * (held_log(mass) - closed.log_of_family(q, place))
         terms.append(tables.unless_zero(mass, sp.Piecewise((usual, within), (sp.oo, True))))
     return Closed(sp.Add(*terms))
 

@@ -14,7 +14,7 @@ from symbcpd.divergence.integrands.base import Term
 from symbcpd.divergence.measures import CROSS_ENTROPY, JENSEN_SHANNON, KL, Measure
 from symbcpd.divergence.result import Closed, Divergence, PrecisionRequest, exactly
 from symbcpd.divergence.scalar import ScalarMixtures
-from symbcpd.divergence.shapes import is_listed, split
+from symbcpd.divergence.shapes import is_listed, split, takes
 from symbcpd.divergence.shares import Shares, require_numbers
 from symbcpd.errors import ModelError
 from symbcpd.network.distributions.base import BOUND, Density, Distribution
@@ -101,10 +101,14 @@ def at_listed_values(shares: Shares[Distribution], listed: set[Distribution]) ->
     found: Shares[Any] = split(Shares((part, shares[part]) for part in listed))[0]
     entries = list(found.items())
     for part, share in (each for each in shares.items() if each[0] not in listed):
-        masses = {} if part.kind == "continuous" else {place: part.density(place) for place in found}
+        masses = {} if part.kind == "continuous" else {place: _mass_at(part, place) for place in found}
         entries += [(place, share.times(mass)) for place, mass in masses.items()]
         entries.append(("other values", share.times(1 - sp.Add(*masses.values()))))
     return Shares(entries)
+
+
+def _mass_at(count: Distribution, value: sp.Expr) -> sp.Expr:
+    return count.density(value, inside=takes(count, value) is sp.true)
 
 
 class _Formulas(Comparison):

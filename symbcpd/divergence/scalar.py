@@ -36,7 +36,8 @@ class Intervals(Comparison):
     """p and q on intervals where each density is smooth; for counts, on runs of whole numbers."""
 
     def __init__(self, intervals: list[SmoothInterval], is_count: bool, request: PrecisionRequest) -> None:
-        self.intervals, self.is_count, self.request = intervals, is_count, request
+        self.given, self.is_count, self.request = intervals, is_count, request
+        self.intervals = [run for each in intervals for run in _upward(each)] if is_count else intervals
         self._charts: dict[int, list[tuple[ChangeOfVariable, Parts]]] = {}
 
     def counts(self, term: Term) -> bool:
@@ -53,7 +54,7 @@ class Intervals(Comparison):
     def check_finite(self, term: Term) -> None:
         if term.without_q is not sp.oo:
             return
-        uncovered = [each for each in self.intervals if all(share.q == 0 for share in each.parts.values())]
+        uncovered = [each for each in self.given if all(share.q == 0 for share in each.parts.values())]
         for interval in uncovered:
             if self.is_count or has_mass(interval):
                 raise Infinite(f"p has mass {self._place(interval)}, where q has none")
@@ -92,7 +93,7 @@ class Intervals(Comparison):
         if at not in self._charts:
             low, high, parts = self.intervals[at]
             if not self.is_count:
-                found = charts(list(parts), low, high)
+                found = charts(list(parts), low, high, unit=1)
             else:
                 found = [span(low, high) if high.is_finite else LOG_OF_COUNT]
             self._charts[at] = [(c, [(c.carry(tree), share) for tree, share in parts.items()]) for c in found]
@@ -120,6 +121,17 @@ class Intervals(Comparison):
             return formula
         ball = largest(segments, bits + 16, _STEPS_PER_BIT * bits, sharp(formula).exp() if flat else arb(0))
         return TrialValue(ball.log(), "branch and bound") if ball.is_finite() else sp.oo
+
+
+def _upward(run: SmoothInterval) -> Iterator[SmoothInterval]:
+    """A run of counts as runs that have a first one: what comes from -oo is mirrored."""
+    if run.low.is_finite:
+        yield run
+        return
+    stop, mirror = sp.Min(run.high, 0), ChangeOfVariable(sp.S.Zero, sp.S.NegativeOne)
+    yield SmoothInterval(1 - stop, sp.oo, Shares((mirror.carry(tree), w) for tree, w in run.parts.items()))
+    if stop < run.high:
+        yield run._replace(low=stop)
 
 
 def _first_cuts(integrand: PairIntegrand, bits: int) -> list[fmpq]:

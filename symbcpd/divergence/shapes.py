@@ -4,20 +4,21 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from functools import cache, cmp_to_key, lru_cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import sympy as sp
 from flint import arb
 
 from symbcpd.divergence.shares import ComponentWeights, Shares
-from symbcpd.divergence.signs import is_zero, known_order, known_sign
+from symbcpd.divergence.signs import at_most, held_log, is_zero, known_order, known_sign
 from symbcpd.errors import Error, LimitError
 from symbcpd.network.distributions.base import Categorical, Density, Distribution, FamilyMember
 from symbcpd.network.distributions.record import Family, X
 from symbcpd.quadrature import trees
 from symbcpd.quadrature.arithmetics import TreeFunction
 from symbcpd.quadrature.charts import Piece, compare, in_order, inside, pieces
+from symbcpd.quadrature.formulas import nearest_whole
 from symbcpd.quadrature.programs import Arithmetic, bind
 from symbcpd.quadrature.trees import ZERO, IntegrandAtom, Tree, lower
 from symbcpd.symbolic.balls import precision, sharp, to_float
@@ -69,6 +70,7 @@ def is_point(distribution: Distribution) -> bool:
     return not _is_short_count(distribution) and len(point_masses(distribution) or ()) == 1
 
 
+@lru_cache(maxsize=256)
 def _is_short_count(distribution: Distribution) -> bool:
     """Whether it is a count with numbers and few values, whose log is finite at each."""
     if (
@@ -77,21 +79,35 @@ def _is_short_count(distribution: Distribution) -> bool:
         or distribution.free_symbols
     ):
         return False
-    is_short = (last := distribution.support.hi).is_Integer and last <= _FEW_VALUES
-    return is_short and distribution.variance is not None and not is_zero(distribution.variance)
+    return (
+        bool(_few_values(distribution))
+        and (variance := distribution.variance) is not None
+        and not is_zero(variance)
+    )
+
+
+@lru_cache(maxsize=256)
+def _few_values(count: Distribution) -> range:
+    """All its values, if there are few; else none."""
+    lo, hi, _ = count.support
+    return range(lo, hi + 1) if lo.is_Integer and hi.is_Integer and hi - lo <= _FEW_VALUES else range(0)
+
+
+def takes(count: Distribution, value: sp.Expr) -> sp.Basic:
+    """Whether a whole number lies in a count's support: true, false, or with symbols the condition."""
+    lo, hi, _ = count.support
+    return sp.true if value in (lo, hi) else sp.And(at_most(lo, value), at_most(value, hi))
 
 
 def _point_masses(distribution: Distribution) -> dict[sp.Expr, sp.Expr] | None:
     if isinstance(distribution, Categorical):
         masses = {sp.Integer(at): mass for at, mass in enumerate(distribution.probabilities)}
-    elif not isinstance(distribution, FamilyMember):
-        return None
     elif distribution.kind == "continuous":
         return {distribution.mean: _ONE} if any(map(is_zero, distribution.spreads)) else None
-    elif distribution.variance is not None and is_zero(distribution.variance):
+    elif (variance := distribution.variance) is not None and is_zero(variance):
         return {distribution.mean: _ONE}
-    elif (last := distribution.support.hi).is_Integer and last <= _FEW_VALUES:
-        masses = {k: distribution.density(k, inside=True) for k in map(sp.Integer, range(last + 1))}
+    elif values := _few_values(distribution):
+        masses = {k: distribution.density(k, inside=True) for k in map(sp.Integer, values)}
     else:
         return None
     return {place: mass for place, mass in masses.items() if mass.free_symbols or not is_zero(mass)}
@@ -115,6 +131,8 @@ def density_pieces(density: Distribution) -> list[Piece]:
 def _log_pieces(distribution: Distribution) -> tuple[Piece, ...]:
     """The log-density on each piece where the density is not zero. For a count, `high` is exclusive."""
     low, high = distribution.support[:2]
+    if not isinstance(distribution, FamilyMember) and distribution.kind == "count":
+        return tuple(_log_runs(*distribution.args))
     if not isinstance(distribution, FamilyMember):
         nonzero = (piece for piece in density_pieces(distribution) if piece.tree != ZERO)
         return tuple(part for low, high, tree in nonzero for part in pieces(trees.log(tree), low, high))
@@ -123,6 +141,21 @@ def _log_pieces(distribution: Distribution) -> tuple[Piece, ...]:
     if entry.kind == "count":
         return (Piece(low, high + 1, tree),)
     return tuple(piece._replace(tree=_with_log_erfc(piece.tree)) for piece in pieces(tree, low, high))
+
+
+def _log_runs(formula: sp.Expr, k: sp.Symbol, low: sp.Expr, high: sp.Expr) -> Iterator[Piece]:
+    """The log of a `Mass` on runs of whole numbers. The ends and the cuts stand alone."""
+    logs, empty = list[Piece](), set[Piece]()
+    for piece in pieces(lower(formula, k, whole=True), low, high):
+        logs += [piece] if piece.tree == ZERO else pieces(trees.log(piece.tree), *piece[:2])
+        empty |= {piece} if piece.tree == ZERO else set()
+    ends = list(accumulate((nearest_whole(piece.high) for piece in logs), max, initial=low))
+    for end in dict.fromkeys(end for end in ends if end.is_finite):
+        if not is_zero(mass := substitute(formula, {k: end})):
+            yield Piece(end, end + 1, trees.constant(held_log(mass)))
+    for piece, (start, stop) in zip(logs, pairwise(ends), strict=True):
+        if start + 1 < stop and piece not in empty:
+            yield Piece(start + 1, stop, piece.tree)
 
 
 def _with_log_erfc(tree: Tree) -> Tree:
@@ -300,7 +333,7 @@ def regions(distribution: Distribution, x: sp.Symbol) -> list[Region]:
     It may be zero inside one too: see `is_positive`.
     """
     whole = Region(*distribution.support[:2], distribution.density(x, inside=True))
-    if not isinstance(distribution, Density):
+    if not isinstance(distribution, Density) or distribution.kind == "count":
         return [whole]
     density = whole.density.replace(
         is_root_of_square, lambda root: sp.Abs(root.base.base, evaluate=False) if root.has(x) else root
@@ -401,6 +434,10 @@ def is_positive(distribution: Distribution, region: Region, among: Sequence[Regi
     """Whether it is shown to have mass on every part of `region`, at all legal values of its symbols."""
     if not isinstance(distribution, Density):
         return True
+    if distribution.kind == "count":
+        start = region.lo if region.lo.is_finite else sp.Dummy(integer=True)
+        shape = region.density.as_independent(x, as_Add=False)[1]
+        return bool(known_sign(shape.xreplace({x: start + sp.Dummy(integer=True, nonnegative=True)})))
     # A factor of the only region cannot be zero throughout, since the mass is 1.
     return all(_has_few_zeros(factor, x, len(among) == 1) for factor in sp.Mul.make_args(region.density))
 

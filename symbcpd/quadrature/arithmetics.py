@@ -189,7 +189,7 @@ def _log_erfc_on(z: acb) -> tuple[acb, acb]:
     """Boxes that hold log erfc and its derivative on a wide box, where Arb's erfc would hold 0.
 
     Right of the imaginary axis, sqrt(pi) erfcx(z) is 1/(z + h), where Re h >= 0 and |h| <= 1/sqrt(pi). Left
-    of it, erfc(z) is 2 - erfc(-z), which has no zero within 45 degrees of the real axis, nor within 1.5 of it.
+    of it, erfc(z) is 2 - erfc(-z), which has no zero within 45 degrees or 1.5 of the real axis.
     """
     x, height, boxes = z.real, z.imag.abs_upper(), []
     if not x > 0:
@@ -219,6 +219,8 @@ def _series_log_erfc(x: Any) -> Any:
     else:
         value, slope = _log_erfc_on(z)
     length, of_slope = min(x.prec, ctx.cap), [slope]
+    if length == 1 or len(x) <= 1:
+        return type(x)([value], prec=length)
     for k in range(length - 2):
         square = sum(of_slope[j] * of_slope[k - j] for j in range(k + 1))
         of_slope.append(-(square + 2 * z * of_slope[k] + (2 * of_slope[k - 1] if k else 0)) / (k + 1))

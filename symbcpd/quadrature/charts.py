@@ -147,7 +147,7 @@ def _restricted(tree: Tree, sample: sp.Expr) -> Tree:
         if argument.degree and not argument.terms and side(argument) == 1:
             lead = argument.quadratic[argument.degree]
             size = lead * (sign(lead) or 1)
-            return constant(sp.log(size)) + trees.log(argument.times(1 / size))
+            return constant(trees.log_of(size)) + trees.log(argument.times(1 / size))
         if argument.lone is None or (argument.lone.name not in ("product", "power") and multiple in (1, -1)):
             return trees.log(argument)
         parts = ZERO
@@ -157,7 +157,7 @@ def _restricted(tree: Tree, sample: sp.Expr) -> Tree:
             direction = sp.Integer(side(base) or 1)
             parts += log(base.times(direction)).times(sp.Integer(count))
             multiple *= direction**count
-        return constant(sp.log(multiple)) + parts
+        return constant(trees.log_of(multiple)) + parts
 
     def join(atom: IntegrandAtom, args: list[Tree]) -> Tree:
         is_cut = atom.name == "branch" and all(_roots(base) is not None for base in _bases(atom.args[0]))
@@ -217,7 +217,9 @@ class ChangeOfVariable(NamedTuple):
     def _exponential(self, quadratic: trees.Quadratic) -> Tree:
         a, b, c = quadratic
         u = trees.exp(VARIABLE.times(sp.Integer(self.rate)))
-        if c == 0 or b == 0 or (a == 0 and self.rate < 0):
+        if c is sp.S.Zero:
+            return constant(a) + u.times(b)
+        if b == 0 or (a == 0 and self.rate < 0):
             return constant(a) + u.times(b) + (u * u).times(c)
         centre, height = trees.vertex(quadratic)
         return constant(height) + trees.power(u - constant(centre), 2).times(c)
@@ -284,8 +286,11 @@ def _is_smooth(formulas: Sequence[Tree], point: sp.Expr, scale: sp.Expr) -> bool
     return True
 
 
-def charts(formulas: Sequence[Tree], low: sp.Expr, high: sp.Expr) -> list[ChangeOfVariable]:
-    """Changes of variable that cover (low, high), inside which `formulas` must be smooth or nearly so."""
+def charts(formulas: Sequence[Tree], low: sp.Expr, high: sp.Expr, unit: int = 4) -> list[ChangeOfVariable]:
+    """Changes of variable that cover (low, high), inside which `formulas` must be smooth or nearly so.
+
+    A half-line with a singular end is cut at a distance of `unit`, unless it holds a Gaussian.
+    """
     if low.is_infinite and high.is_infinite:
         width = _bulk_width(formulas, sp.S.Zero)
         below, above = (ChangeOfVariable(sp.S.Zero, scale, 1) for scale in (-width, width))
@@ -293,7 +298,8 @@ def charts(formulas: Sequence[Tree], low: sp.Expr, high: sp.Expr) -> list[Change
     if low.is_infinite or high.is_infinite:
         end = high if low.is_infinite else low
         scale = _bulk_width(formulas, end) * (-1 if low.is_infinite else 1)
-        smooth = _is_smooth(formulas, end, scale)
+        if not (smooth := _is_smooth(formulas, end, scale)) and all(tree.degree < 2 for tree in formulas):
+            scale = sp.Integer(-unit if low.is_infinite else unit)
         near = span(*in_order([end, end + scale])) if smooth else ChangeOfVariable(end, scale, -1)
         return [near, ChangeOfVariable(end, scale, 1)]
     step = (high - low) / 2

@@ -102,7 +102,7 @@ def enclose_sum(
     else:
         parts = pieces(lower(f, k, whole=True), lo, hi)
         # A cut such as log(8)/log(2) may be whole without showing it, so the term nearest each goes alone.
-        ends = list(accumulate((_nearest_whole(part.high) for part in parts), max, initial=lo))
+        ends = list(accumulate((nearest_whole(part.high) for part in parts), max, initial=lo))
         singles.update(int(end) for end in ends if end is not sp.oo)
         for part, (low, high) in zip(parts, pairwise(ends), strict=True):
             terms, first = FormulaIntegrand(part.tree), low + 1
@@ -133,7 +133,7 @@ def segments_of(tree: Tree, low: sp.Expr, high: sp.Expr) -> list[tuple[ChangeOfV
     return [(c, Segment(FormulaIntegrand(f), c.start, c.stop, partial(_tail, f))) for c, f in carried]
 
 
-def _nearest_whole(place: sp.Expr) -> sp.Expr:
+def nearest_whole(place: sp.Expr) -> sp.Expr:
     if place.is_Integer or place is sp.oo:
         return place
     with precision(_CUT_BITS):

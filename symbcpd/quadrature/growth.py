@@ -16,8 +16,8 @@ from flint import arb, arb_series
 from symbcpd.quadrature.arithmetics import finite, is_positive
 from symbcpd.quadrature.errors import Undefined
 from symbcpd.quadrature.programs import Arithmetic, ball_of, bind
-from symbcpd.quadrature.trees import Tree, plus, times
-from symbcpd.symbolic.balls import precision, to_rational
+from symbcpd.quadrature.trees import Tree, log_of, plus, times
+from symbcpd.symbolic.balls import enclose, precision, to_rational
 from symbcpd.symbolic.functions import IRREDUCIBLE
 
 Coefficient: TypeAlias = sp.Expr | arb
@@ -91,7 +91,7 @@ def _plus(a: Coefficient, b: Coefficient) -> Coefficient:
 def _cancels(total: sp.Expr) -> bool:
     """Whether a constant sum is zero over a common denominator, as where a density vanishes at an end."""
     with precision(64):
-        return sum(map(ball_of, total.args)).contains(0) and sp.expand_mul(total.as_numer_denom()[0]) == 0
+        return enclose(total, {}).contains(0) and sp.expand_mul(total.as_numer_denom()[0]) == 0
 
 
 def _exponential(exponent: Coefficient) -> Coefficient:
@@ -126,9 +126,14 @@ class Horizon:
     def constant(self, value: Coefficient) -> "TailGrowth":
         return TailGrowth(self, [(_UNIT, value)])
 
-    def growth(self, tree: Tree) -> "TailGrowth":
-        """The expansion of `tree` on this half-line."""
-        arithmetic = Arithmetic(self.constant, _FUNCTIONS, TailGrowth.is_positive, _either, self.constant)
+    def growth(self, tree: Tree, *, rounded: bool = False) -> "TailGrowth":
+        """The expansion of `tree` here. `rounded` makes irrational constants balls: quick, but inexact."""
+        exact = (
+            (lambda value: self.constant(value if value.is_Rational else _ball(value)))
+            if rounded
+            else self.constant
+        )
+        arithmetic = Arithmetic(self.constant, _FUNCTIONS, TailGrowth.is_positive, _either, exact)
         return bind(tree, arithmetic)(TailGrowth(self, [(_T, _ONE)]))
 
     def decay(self, monomial: Monomial) -> tuple[arb, arb] | None:
@@ -252,7 +257,7 @@ class TailGrowth:
         value, lead, small, between = self._factored()
         if not _ball(value) > 0:
             raise Undefined
-        terms = [*lead.exponent, (_UNIT, value.log() if isinstance(value, arb) else sp.log(value))]
+        terms = [*lead.exponent, (_UNIT, value.log() if isinstance(value, arb) else log_of(value))]
         if lead.power is not _ZERO:
             terms.append((_T, _ball(lead.power) * self.horizon.log_ratio * _UP_TO_ONE))
         return self._like(terms) + small + (small * small).scaled(-1 / (2 * between * between))

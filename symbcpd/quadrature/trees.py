@@ -31,6 +31,11 @@ def times(a: sp.Expr, b: sp.Expr) -> sp.Expr:
     return b if a is _ONE or b is _ZERO else a if b is _ONE or a is _ZERO else a * b
 
 
+def log_of(value: sp.Expr) -> sp.Expr:
+    """`sp.log`, without the time that SymPy takes to find that it leaves a fraction's log alone."""
+    return sp.log(value, evaluate=not (value.is_Rational and value.p > 1))
+
+
 class IntegrandAtom(NamedTuple):
     """A "product", an integer "power", a "branch" (test, if positive, if negative), or a named function."""
 
@@ -170,7 +175,7 @@ def _log_terms(tree: Tree) -> list[Tree] | None:
     pairs += [(atom.args[0], multiple) for atom, multiple in tree.terms]
     if any(sign(multiple) != 1 for _, multiple in pairs):
         return None
-    return [exponent + constant(sp.log(multiple)) for exponent, multiple in pairs]
+    return [exponent + constant(log_of(multiple)) for exponent, multiple in pairs]
 
 
 def log_add_exp(first: Tree, second: Tree) -> Tree:
@@ -180,7 +185,7 @@ def log_add_exp(first: Tree, second: Tree) -> Tree:
 
 def log(tree: Tree) -> Tree:
     if tree.is_constant:
-        return constant(sp.log(tree.quadratic[0]))
+        return constant(log_of(tree.quadratic[0]))
     logs = _log_terms(tree)
     return reduce(log_add_exp, logs) if logs else call("log", tree)
 
@@ -284,6 +289,17 @@ def _is_tame(expr: sp.Expr) -> bool:
     return expr.is_Atom or ((expr.is_Add or expr.is_Mul) and all(map(_is_tame, expr.args)))
 
 
+def _put_in(expr: sp.Expr, values: Mapping[sp.Basic, sp.Basic]) -> sp.Expr:
+    if expr.is_Atom or not _symbols(expr):
+        return values.get(expr, expr)
+    args = [_put_in(each, values) for each in expr.args]
+    if isinstance(expr, sp.log):
+        return log_of(*args)
+    if (expr.is_Add or expr.is_Mul) and all(each.is_Rational for each in args):
+        return reduce(plus if expr.is_Add else times, args)
+    return args[0] ** args[1] if expr.is_Pow else expr.func(*args)
+
+
 class _TreeBuilder(NamedTuple):
     variables: Mapping[sp.Symbol, Tree]
     values: Mapping[sp.Basic, sp.Basic]
@@ -324,7 +340,7 @@ class _TreeBuilder(NamedTuple):
         is_short = all(
             each.is_Rational and max(abs(each.p), each.q) < _SHORT for each in self.values.values()
         )
-        return expr.xreplace(self.values) if is_short and _is_tame(expr) else substitute(expr, self.values)
+        return _put_in(expr, self.values) if is_short and _is_tame(expr) else substitute(expr, self.values)
 
     def branch(self, condition: sp.Basic, then: Tree, otherwise: Tree) -> Tree:
         """The tree that is `then` where `condition` holds."""

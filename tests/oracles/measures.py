@@ -9,7 +9,7 @@ import mpmath
 mp = mpmath.mp.clone()
 mp.dps = 40
 exp, log, lgamma, pi, inf = mp.exp, mp.log, mp.loggamma, mp.pi, mp.inf
-_FARTHEST = 4096  # in the log of the distance to an end: what has not fallen off by then diverges
+_FARTHEST = 2**15  # in the log of the distance to an end: what has not fallen off by then diverges
 
 
 class Law(NamedTuple):
@@ -21,7 +21,7 @@ class Law(NamedTuple):
 
 def _exp(x):
     """The exponential, kept from arguments on which mpmath would run out of memory."""
-    return exp(min(x, 1e6)) if x > -1e9 else mp.zero
+    return exp(min(x, 1e30)) if x > -1e30 else mp.zero
 
 
 def _standard(centre, scale, constant, shape, lo=-inf):
@@ -185,7 +185,7 @@ def _integral(term, p, q, at_crossings):
             origin, side = (b, -1) if mp.isinf(a) else (a, 1)
             charts = [lambda t, o=origin, s=side: (o + s * ((u := exp(t)) - 1), None, u)]
         elif a == 0 == lo or b == 1 == hi:
-            half = (b - a) / 2 if a == 0 and b == 1 else b - a
+            half = (b - a) / 2 if a == 0 and b == 1 == hi else b - a
             charts = [lambda t, h=half: ((u := h * exp(-t)), 1 - u, u)] * (a == 0)
             charts += [lambda t, h=half: (1 - (u := h * exp(-t)), u, u)] * (b == 1 == hi)
         else:
@@ -193,9 +193,11 @@ def _integral(term, p, q, at_crossings):
             continue
         for chart in charts:
             horizon = 2
-            while not abs(_value(term, sides, chart, mp.mpf(horizon))) < mp.eps * 1e3:
-                if (horizon := horizon * 2) > _FARTHEST:
+            while not (size := abs(_value(term, sides, chart, mp.mpf(horizon)))) < mp.eps * 1e3:
+                if (horizon := horizon * 2) > _FARTHEST or log(size) > 1e9:
                     return inf
+            if not abs(_value(term, sides, chart, mp.mpf(max(horizon, 60)))) < 1:  # it may rise again
+                return inf
             total += _piece(term, sides, chart, 0, horizon, at_crossings)
     return total
 

@@ -234,6 +234,8 @@ class PairIntegrand:
         return OnEllipse(self.weights, models, ellipse)
 
     def tail(self, horizon: Horizon) -> arb:
+        with suppress(Undefined):
+            return finite(self.term.tail(Tails(self.weights, self.log_densities, horizon, rounded=True)))
         return self.term.tail(Tails(self.weights, self.log_densities, horizon))
 
     def diverges(self) -> bool:

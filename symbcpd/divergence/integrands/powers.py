@@ -39,7 +39,7 @@ class Overlap(Term):
         return sharp(self.order), sharp(1 - self.order)
 
     def formula(self, p: sp.Expr, q: sp.Expr) -> sp.Expr:
-        return build(sp.Pow, p, self.order) * build(sp.Pow, q, 1 - self.order)
+        return build(sp.Pow, p, self.order) * build(sp.Pow, q, 1 - self.order).xreplace({sp.zoo: sp.oo})
 
     def function(self, arithmetic: Arithmetic) -> Function:
         exp, (of_p, of_q) = arithmetic.functions["exp"], map(arithmetic.ball, self.exponents)

@@ -14,7 +14,6 @@ from symbcpd.quadrature.arithmetics import TreeFunction, finite
 from symbcpd.quadrature.errors import Undefined
 from symbcpd.quadrature.growth import Horizon, TailGrowth
 from symbcpd.quadrature.programs import ball_of
-from symbcpd.quadrature.trees import Tree
 
 
 def least(*bounds: Callable[[], arb]) -> arb:
@@ -31,20 +30,17 @@ def least(*bounds: Callable[[], arb]) -> arb:
 class Tails:
     """p and q beyond a horizon. Each bound raises `Undefined` where it finds none."""
 
-    def __init__(self, weights: Weights, functions: Sequence[TreeFunction], horizon: Horizon) -> None:
-        self.weights, self.functions, self.horizon = weights, functions, horizon
+    def __init__(
+        self, weights: Weights, functions: Sequence[TreeFunction], horizon: Horizon, rounded: bool = False
+    ) -> None:
+        self.weights, self.functions, self.horizon, self.rounded = weights, functions, horizon, rounded
         self._logs: dict[int, TailGrowth] = {}
         self._densities: dict[int, TailGrowth] = {}
 
     def log_density(self, at: int) -> TailGrowth:
         if at not in self._logs:
-            self._logs[at] = self._growth(self.functions[at].tree)
+            self._logs[at] = self.horizon.growth(self.functions[at].tree, rounded=self.rounded)
         return self._logs[at]
-
-    def _growth(self, tree: Tree) -> TailGrowth:
-        """Its constant is a ball, since it only scales the density, and exact algebra on it is slow."""
-        constant, slope, curvature = tree.quadratic
-        return self.horizon.growth(Tree((sp.S.Zero, slope, curvature), tree.terms)).plus(ball_of(constant))
 
     def density(self, at: int) -> TailGrowth:
         if at not in self._densities:

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import sympy as sp
 
-from symbcpd.divergence.closed import Values, by_cases
+from symbcpd.divergence.cases import by_cases
+from symbcpd.divergence.closed import Values
 from symbcpd.divergence.gaussian.algebra import Normal, determinant_of, inverted
 from symbcpd.divergence.measures import CROSS_ENTROPY
 from symbcpd.divergence.result import Divergence, PrecisionRequest, exactly

@@ -16,7 +16,8 @@ import sympy as sp
 from flint import arb
 
 from symbcpd.divergence import tables
-from symbcpd.divergence.closed import IllegalValues, Values, by_cases
+from symbcpd.divergence.cases import by_cases
+from symbcpd.divergence.closed import IllegalValues, Values
 from symbcpd.divergence.result import Closed, PrecisionRequest, TrialValue
 from symbcpd.divergence.shares import ComponentWeights
 from symbcpd.divergence.signs import is_zero, known_sign
