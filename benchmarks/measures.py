@@ -1,7 +1,7 @@
 """Every divergence between every two scalar families on one kind of support, against mpmath, at 30 digits.
 
 Each case has parameters of its own, and runs once, after other cases have warmed the process. The reference
-is `tests/oracles/measures.py`. Run `python benchmarks/measures.py [--seed N] [--every N]` from the repository.
+is `tests/oracles/measures.py`. Run `python benchmarks/measures.py [--seed N] [--every N]`.
 """
 
 import argparse

@@ -102,6 +102,8 @@ def takes(count: Distribution, value: sp.Expr) -> sp.Basic:
 def _point_masses(distribution: Distribution) -> dict[sp.Expr, sp.Expr] | None:
     if isinstance(distribution, Categorical):
         masses = {sp.Integer(at): mass for at, mass in enumerate(distribution.probabilities)}
+    elif distribution.size is not None:
+        return None
     elif distribution.kind == "continuous":
         return {distribution.mean: _ONE} if any(map(is_zero, distribution.spreads)) else None
     elif (variance := distribution.variance) is not None and is_zero(variance):

@@ -25,6 +25,7 @@ def subjects():
         "node": model["Rain"],
         "kernel": kernel,
         "static": static.compile(backend="numpy"),
+        "finite": static,
         "stream": kernel.stream(),
         "posterior": kernel.filter(DATA),
         "ucpd": sc.unify(sc.load("paper-1"), "X"),
@@ -40,6 +41,11 @@ CALLS = {
     "sc.examples": {},
     "sc.plot_example": {"name": "umbrella"},
     "sc.kl": {"p": "Normal(0, 1)", "q": "Normal(1, 1)"},
+    **{
+        f"sc.{name}": {"p": "Normal(0, 1)", "q": "Normal(1, 1)"}
+        for name in ("renyi", "jensen_shannon", "hellinger", "total_variation", "cross_entropy")
+    },
+    "finite.mutual_information": {"x": "Rain[0]", "y": "Umbrella[0]"},
     "sc.entropy": {"p": "Normal(0, 1)"},
     "sc.as_text": {"p": "Normal(0, 1)"},
     "sc.prove": {"claim": "1 == 1"},

@@ -45,3 +45,16 @@ def test_infinity_gives_its_reason(capsys):
 def test_bad_input_is_a_message(capsys):
     assert main(["kl", "exp(-x^2)", "Normal(0, 1)"]) == 2
     assert "not normalised" in capsys.readouterr().err
+
+
+def test_other_measures_and_bits(capsys):
+    pair = ["Exponential(1)", "Exponential(0.5)", "--digits", "5"]
+    for options, value in (
+        (["--measure", "total-variation"], "0.25000"),
+        (["--order", "inf", "--bits"], "1.0000"),
+        (["--measure", "renyi"], "0.28768"),
+    ):
+        assert main(["kl", *pair, *options]) == 0
+        assert capsys.readouterr().out.splitlines()[0] == value
+    assert main(["kl", *pair, "--measure", "hellinger", "--order", "2"]) != 0
+    assert "has no order" in capsys.readouterr().err

@@ -196,7 +196,7 @@ def _integral(term, p, q, at_crossings):
             while not (size := abs(_value(term, sides, chart, mp.mpf(horizon)))) < mp.eps * 1e3:
                 if (horizon := horizon * 2) > _FARTHEST or log(size) > 1e9:
                     return inf
-            if not abs(_value(term, sides, chart, mp.mpf(max(horizon, 60)))) < 1:  # it may rise again
+            if not abs(_value(term, sides, chart, mp.mpf(60))) < 1e15:  # it may rise again
                 return inf
             total += _piece(term, sides, chart, 0, horizon, at_crossings)
     return total

@@ -1,6 +1,6 @@
 """Every bound that a proof rests on, against plain mpmath values at points inside its region."""
 
-from itertools import pairwise
+from itertools import pairwise, product
 
 import mpmath
 import pytest
@@ -13,7 +13,7 @@ from symbcpd.quadrature.arithmetics import Ellipse, Range, TreeFunction
 from symbcpd.quadrature.errors import Undefined
 from symbcpd.quadrature.growth import Horizon
 from symbcpd.quadrature.rules import gram
-from symbcpd.quadrature.trees import lower
+from symbcpd.quadrature.trees import VARIABLE, call, lower
 from symbcpd.symbolic.balls import precision
 from symbcpd.symbolic.reader import parse
 
@@ -54,6 +54,7 @@ def test_ranges_and_ellipses_hold_the_values(text):
         try:
             span = function.over(Range(arb(centre - along), arb(centre + along)))
             boxes = function.within(ellipse), function.taylor(ellipse).on(ellipse)
+            boxes += (function.on_box(ellipse.centre + ellipse.offset),)
         except Undefined:
             return
         bounded.append(text)
@@ -98,6 +99,38 @@ def test_a_tail_bound_is_above_the_integral_and_not_absurdly_so(text, start):
             min(pair) * (b - a) for pair, a, b in zip(pairwise(sizes), steps, steps[1:], strict=False)
         )
         assert arb(least) < bound < arb(least) ** 0.3 * 100
+
+
+@pytest.mark.parametrize(
+    ("name", "f"),
+    [
+        ("log_erfc", lambda z: mpmath.log(mpmath.erfc(z))),
+        ("softplus", lambda z: mpmath.log(1 + mpmath.exp(z))),
+    ],
+)
+def test_wide_boxes_hold_the_logs_that_have_their_own_bounds(name, f):
+    """The values are followed up from the real line, so that they stay on one branch of the log."""
+    function, bounded = TreeFunction(call(name, VARIABLE)), 0
+    with mpmath.workdps(30), precision(128):
+        for centre, along, across in product(
+            (-6, -1.4, -0.3, 0.2, 1, 5), (0.01, 0.5, 3), (0.01, 0.7, 1.5, 2.9)
+        ):
+            ellipse = Ellipse.with_axes(arb(centre), arb(along), arb(across))
+            try:
+                box, model = (
+                    function.on_box(ellipse.centre + ellipse.offset),
+                    function.taylor(ellipse).on(ellipse),
+                )
+            except Undefined:
+                continue
+            bounded += 1
+            for side in (-0.8, 0, 0.8):
+                value = 0
+                for height in mpmath.linspace(0, across * (1 - side**2) ** 0.5, 14):
+                    last, value = value, f(mpmath.mpc(centre + side * along, height))
+                    value += 2j * mpmath.pi * mpmath.nint((last - value).imag / (2 * mpmath.pi))
+                assert holds(box, value) and holds(model, value)
+    assert bounded > 30
 
 
 def test_grams_rule_sums_polynomials_exactly():

@@ -29,7 +29,7 @@ from symbcpd.symbolic.balls import MAX_BITS, precision, sharp
 from symbcpd.symbolic.numbers import symbolic
 
 _MAX_PRODUCTS = 5_000_000
-_BATCHES, _SAMPLES, _STANDARD_ERRORS = 32, 2**16, 6
+_BATCHES, _SAMPLES, _STANDARD_ERRORS = 32, 2**14, 6
 
 
 class FiniteNetworks(ChernoffPair):
@@ -132,18 +132,21 @@ class FiniteNetworks(ChernoffPair):
     @cached_property
     def _sampled(self) -> TrialValue:
         """The mean of max(1 - q/p, 0) under p, which stays accurate in proportion as q nears p."""
-        generator, means = np.random.default_rng(0), []
+        from scipy.stats.qmc import Sobol
+
+        means = []
         logs = np.vectorize(
             lambda entry: -np.inf if entry == 0 else float(sharp(symbolic(entry)).log()), otypes=[float]
         )
         tables = [[(family.names, logs(family.table)) for family in side] for side in self.families]
-        for _ in range(_BATCHES):
+        for batch in range(_BATCHES):
             self.request.deadline.check()
             states: dict[str, np.ndarray] = {}
-            for name, (names, table) in zip(self.order, tables[0], strict=True):
+            uniforms = Sobol(len(self.order), seed=batch).random(_SAMPLES).T
+            for name, (names, table), uniform in zip(self.order, tables[0], uniforms, strict=True):
                 below = np.exp(np.moveaxis(table, names.index(name), -1)).cumsum(axis=-1)[..., :-1]
                 rows = below[tuple(states[each] for each in names if each != name)]
-                states[name] = (generator.random((_SAMPLES, 1)) >= rows).sum(axis=1)
+                states[name] = (uniform[:, None] >= rows).sum(axis=1)
             log_p, log_q = (
                 sum(table[tuple(map(states.get, names))] for names, table in side) for side in tables
             )
@@ -151,7 +154,7 @@ class FiniteNetworks(ChernoffPair):
         unseen = _STANDARD_ERRORS / (_BATCHES * _SAMPLES)  # what lies where no sample fell
         ball = arb(np.mean(means), _STANDARD_ERRORS * np.std(means, ddof=1) / _BATCHES**0.5 + unseen)
         limit = "the networks differ in too many nodes to list their states, so it is sampled"
-        return TrialValue(ball, "Monte Carlo", proved=False, limit=limit)
+        return TrialValue(ball, "quasi-Monte Carlo", proved=False, limit=limit)
 
 
 def _along(table: np.ndarray, scope: Sequence[Axis], joint: Sequence[Axis]) -> np.ndarray:
