@@ -12,7 +12,7 @@ from symbcpd.proof.records import ProofRecord
 from symbcpd.symbolic.precision import precision
 
 _BITS = (128, 1024, 8192)
-_LEAST_DIGITS = 6
+_LEAST_DIGITS, _MOST_DIGITS = 6, 30
 
 
 class Sides(NamedTuple):
@@ -47,6 +47,9 @@ def _decimals(comparison: Term, is_last_try: bool) -> tuple[str, str] | None:
     if left.is_finite() and right.is_finite() and not left.overlaps(right):
         closeness = (abs(left) + abs(right)) / abs(left - right)
         digits = max(digits, int(float(closeness.abs_upper().log() / arb(10).log())) + 3)
+    if digits > _MOST_DIGITS:
+        near = _decimal(*sides[1], _LEAST_DIGITS)
+        return f"{near} {'-' if left < right else '+'} {abs(left - right).str(3, radius=False)}", near
     first, second = (_decimal(side, ball, digits) for side, ball in sides)
     return first, second
 

@@ -21,6 +21,7 @@ from symbcpd.symbolic.parser import SyntaxTree
 _CHAINED = ("evaluate", "algebra", "invariants")
 _OF_MATRICES = ("definite_form", "trace_identity", "determinant_identity", "sum_identity", "not_negative")
 _SHORT = 20
+_LONGEST_STATED = 150  # a claim is shown whole wherever that can be read
 _MOST_CONDITIONS = 3
 Reason = tuple[doc.Piece, ...]
 
@@ -149,7 +150,9 @@ class Argument:
                 kept[-1] = kept[-1]._replace(formula=link.formula) if is_last else kept[-1]
             else:
                 kept.append(link)
-        kept = kept if len(kept) > 1 else [links[0], *links[1:][-1:]]
+        return self._with_names(kept if len(kept) > 1 else [links[0], *links[1:][-1:]])
+
+    def _with_names(self, kept: Sequence[Link]) -> list[doc.Block]:
         formulas = self.names.shortened([link.formula for link in kept])
         found: list[doc.Block] = [
             self._lines([x._replace(formula=f) for x, f in zip(kept, formulas, strict=True)])
@@ -214,8 +217,10 @@ class Argument:
         for part in condition.parts if condition.kind == "and" else [condition]:
             if length(part) <= WIDTH or part.kind != "comparison":
                 yield doc.Equations([doc.EquationLine(None, "", self.written(part))])
-            else:
-                yield self._lines(list(map(Link, ("", *part.marks), part.parts)))
+                continue
+            links = list(map(Link, ("", *part.marks), part.parts))
+            widest = max(length(line) for side in part.parts for _, line in broken(side))
+            yield from [self._lines(links)] if widest <= _LONGEST_STATED else self._with_names(links)
 
     def _chains(self, node: Node, closing: Node | None) -> Iterator[doc.Block]:
         """Each comparison: down from its left side to a closed form, across, and up to its right side."""

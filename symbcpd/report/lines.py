@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 
 from symbcpd.symbolic import trees
 from symbcpd.symbolic.parser import SyntaxTree
@@ -24,10 +25,9 @@ def broken(tree: SyntaxTree) -> list[Line]:
     """A sum cut between its terms, and a product between its factors, with its divisors on the first line."""
     if length(tree) <= WIDTH or tree.kind not in ("sum", "product") or "@" in tree.marks:
         return [("", tree)]
-    first, *others = zip(("", *tree.marks), tree.parts, strict=True)
     lines: list[Line] = []
     is_open = False  # whether the last line may take more
-    for mark, part in [first, *sorted(others, key=lambda each: each[0] != "/")]:
+    for mark, part in _divisors_early(list(zip(("", *tree.marks), tree.parts, strict=True))):
         longer = trees.joined(lines[-1][1], mark, part) if is_open else None
         if longer and (mark == "/" or length(longer) <= WIDTH):
             lines[-1] = (lines[-1][0], longer)
@@ -37,6 +37,14 @@ def broken(tree: SyntaxTree) -> list[Line]:
         lines += [(mark, SyntaxTree("product", "", (start,)) if needs_brackets else start), *rest]
         is_open = not rest
     return lines
+
+
+def _divisors_early(parts: list[Line]) -> list[Line]:
+    """The parts in order, but with any divisors after as many factors as share the first line with them."""
+    divisors, others = ([part for part in parts if (part[0] == "/") == wanted] for wanted in (True, False))
+    room = WIDTH - sum(length(part) + 3 for _, part in divisors)
+    count = max(1, sum(used <= room for used in accumulate(length(part) + 3 for _, part in others)))
+    return [*others[:count], *divisors, *others[count:]]
 
 
 def _bound_names(tree: SyntaxTree) -> set[str]:

@@ -103,7 +103,7 @@ def blocks(
     steps: bool = True,
     reading: str = "",
     lemmas: Mapping[str, str] | None = None,
-    title: str = "",
+    folded_as: str = "",
 ) -> list[doc.Block]:
     """The claim, the verdict with its grounds, and the argument. `lemmas` has names for earlier claims."""
     argument = _argument(proof, reading, lemmas)
@@ -112,9 +112,9 @@ def blocks(
         details = [block for node in nodes for block in argument.blocks(node)]
     else:
         details = _disproof(argument, nodes[-1:])
-    title = title or ("Proof" if proof.verdict == PROVED else "Disproof")
-    folded = [doc.Section(title, details, folded=True)] if details else []
-    return [*statement_blocks(proof, reading), *_verdict(proof, argument), *folded]
+    heading = folded_as or ("Proof" if proof.verdict == PROVED else "Disproof")
+    shown = [doc.Section(heading, details, folded=bool(folded_as))] if details else []
+    return [*statement_blocks(proof, reading), *_verdict(proof, argument), *shown]
 
 
 def _disproof(argument: Argument, nodes: Sequence[Node]) -> list[doc.Block]:
@@ -199,7 +199,7 @@ def node_blocks(proved: NodeProof, *, steps: bool = False) -> list[doc.Block]:
     for finding in proved.findings:
         if finding.proof is not None and (steps or finding.verdict != PROVED):
             title = finding.subject[0].upper() + finding.subject[1:]
-            details = blocks(finding.proof, steps=steps, title="Steps")
+            details = blocks(finding.proof, steps=steps, folded_as="Steps")
             if finding.coefficient is not None:
                 details.append(doc.Paragraph(("Multiply the formula by ", finding.coefficient, ".")))
             found.append(doc.Section(title, details, folded=finding.verdict == PROVED))

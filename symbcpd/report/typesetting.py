@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 import sympy as sp
@@ -177,6 +178,10 @@ class _Typesetter:
 
     def _product(self, tree: SyntaxTree) -> tuple[str, int]:
         first, *others = tree.parts
+        cut = next((at for at, pair in enumerate(pairwise(tree.marks), 2) if pair == ("/", "*")), 0)
+        if cut and "/" not in tree.marks[cut:] and "@" not in tree.marks:  # a/b*c keeps c beside the fraction
+            text, level = self._product(SyntaxTree("product", "", tree.parts[:cut], tree.marks[: cut - 1]))
+            return self._row(list(tree.parts[cut:]), after=text), level
         sign, first = ("-", first.parts[0]) if first.kind == "negative" else ("", first)
         above, below, whole = [(first, False)], [], first
         for mark, part in zip(tree.marks, others, strict=True):
@@ -194,7 +199,8 @@ class _Typesetter:
         if not below:
             return sign + self._row(top), _SUM if sign else _PRODUCT
         # What is large or an array follows the fraction of the rest.
-        at = next((at for at, part in enumerate(top) if self._stands_apart(part)), len(top))
+        is_ratio = any(map(trees.bound_by, below))
+        at = next((at for at, part in enumerate(top) if self._stands_apart(part) and not is_ratio), len(top))
         fraction = rf"\frac{{{self._row(top[:at], is_alone=True) or 1}}}{{{self._row(below, is_alone=True)}}}"
         return f"{sign}{fraction} {self._row(top[at:])}".strip(), _SUM if sign else _PRODUCT
 
@@ -202,19 +208,19 @@ class _Typesetter:
         is_tall = part.text in ("exp", *trees.RANGED) or part.kind in ("sum", "power")
         return bool(shape_of(part, self.shapes)) or (is_tall and bool(_TALL.search(self.set(part))))
 
-    def _row(self, factors: list[SyntaxTree], *, is_alone: bool = False) -> str:
+    def _row(self, factors: list[SyntaxTree], *, is_alone: bool = False, after: str = "") -> str:
         if is_alone and len(factors) == 1:
             return self.set(factors[0])
-        found = ""
+        found = after
         for at, part in enumerate(factors):
             is_last = at == len(factors) - 1
             least = _BASE if _is_open(part) and not is_last else _PRODUCT
             text = part.text if part.kind == "mark" else self.set(part, least)
-            follows_integral = factors[at - 1].text == "Integral" and part.text != "Integral"
+            follows_integral = at > 0 and factors[at - 1].text == "Integral" and part.text != "Integral"
             is_joined = (
                 follows_integral or text[0].isdigit() or (text.startswith(r"\frac") and found[-1:].isdigit())
             )
-            found += (r" \cdot " if is_joined else r" \, " if part.kind == "call" else " ") * bool(at) + text
+            found += (r" \cdot " if is_joined else r" \, " if "call" in (part.kind, factors[at - 1].kind) else " ") * bool(found) + text
         return found
 
     def _call(self, tree: SyntaxTree) -> tuple[str, int]:

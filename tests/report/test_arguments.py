@@ -74,6 +74,7 @@ def test_long_proofs_keep_to_short_lines():
     [
         (f"{GAUSSIAN} == 2.5*s", ("5.01326", "5")),
         ("pi == 3.14159265", ("3.14159265359", "3.14159265000")),
+        ("erf(20) == 1", ("1 - 5.40e-176", "1")),
         ("1 < 2 < 3/2", ("2", "1.50000")),
         ("exp(1) != exp(1)", ("2.71828", "2.71828")),
     ],
@@ -92,7 +93,7 @@ def test_a_counterexample_shows_both_sides(claim, sides):
         "Sum(k + a, (k, 0, 3))*b - Product(k, (k, 1, 3))*Sum(-k, (k, 1, 2))",
         "Integral(x*y - 1, (y, 0, x), (x, 0, a))/b + log(a)^2*factorial(a + 1)",
         "Abs(m - 1)*besseli(1, a)/binomial(4, 2) + polygamma(2, a)*1e-3 + sqrt(a)^3",
-        "Piecewise((a, m > 1), (b, True))*2",
+        "Piecewise((a, m > 1), (b, True))*2 + 1/2*(a - 1)*3 + a*b/3*exp(a)/2",
     ],
 )
 def test_typesetting_and_tidying_keep_the_value(text):
