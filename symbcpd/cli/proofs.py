@@ -70,6 +70,8 @@ def _prove(args: argparse.Namespace) -> int:
     is_file = os.path.isfile(os.path.expanduser(claim))
     if is_file and holds_claims(claim):
         return _prove_file(claim, args)
+    if is_file and claim.lower().endswith(".tex"):
+        raise Error(f'{claim}: a paper needs its claims named. List them in a file with paper = "{claim}".')
     if args.certificates:
         raise Error("--certificates is for a file of claims. For one claim, write -o proof.json.")
     if is_file or not _CLAIM_MARKS.search(claim):

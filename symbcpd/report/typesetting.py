@@ -220,7 +220,9 @@ class _Typesetter:
             is_joined = (
                 follows_integral or text[0].isdigit() or (text.startswith(r"\frac") and found[-1:].isdigit())
             )
-            found += (r" \cdot " if is_joined else r" \, " if "call" in (part.kind, factors[at - 1].kind) else " ") * bool(found) + text
+            found += (
+                r" \cdot " if is_joined else r" \, " if "call" in (part.kind, factors[at - 1].kind) else " "
+            ) * bool(found) + text
         return found
 
     def _call(self, tree: SyntaxTree) -> tuple[str, int]:

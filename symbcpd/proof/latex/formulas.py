@@ -4,17 +4,16 @@ import re
 from typing import NamedTuple
 
 from symbcpd.errors import FormulaError
-from symbcpd.proof.latex import functions, matrices, notation, operators
+from symbcpd.proof.latex import functions, matrices, names, notation, operators
 from symbcpd.proof.latex.scope import Scope, ambiguous
 from symbcpd.proof.latex.tokens import Token, Tokens, between, spelled
 from symbcpd.symbolic import trees
 from symbcpd.symbolic.parser import SyntaxTree
-from symbcpd.symbolic.trees import call, filled, joined, negated, number, text_of
+from symbcpd.symbolic.trees import call, filled, joined, negated, text_of
 
 _END = Token("end", "")
 _BARS = ("|", r"\|")
 _OPENING_MARKS = (r"\frac", r"\sqrt", r"\binom", r"\infty", r"\partial", r"\prescript", *operators.OPERATORS)
-_EULER = filled("exp(1)")
 
 
 class Scripts(NamedTuple):
@@ -64,6 +63,14 @@ class Formula:
         found = (formula := self.inner(tokens)).sum()
         if formula.peek() is not _END:
             raise formula.unexpected("an operator")
+        return found
+
+    def bound_name(self, tokens: Tokens) -> SyntaxTree:
+        """The variable that an operator binds."""
+        with self.scope.binding({tokens[0].text if tokens else "": ()}):
+            found = self.read([token._replace(is_bold=False) for token in tokens])
+        if not trees.is_variable(found):
+            raise FormulaError(f"{spelled(tokens):.40} is no variable. Give a name, such as x.")
         return found
 
     def comparison(self, tokens: Tokens) -> SyntaxTree:
@@ -191,7 +198,7 @@ class Formula:
     def _scripted(self, base: SyntaxTree, scripts: Scripts, start: int) -> SyntaxTree:
         if scripts.below is not None:
             if self.scope.shape(base):
-                base = self.element(base, scripts.below)
+                base = names.element(self, base, scripts.below)
             elif scripts.above is not None and self.tokens[start].opens("[", "("):
                 return operators.evaluated(self, base, scripts)
             else:
@@ -214,8 +221,8 @@ class Formula:
             return functions.applied("exp", exponent, self.scope)
         if is_array:
             return matrices.power(base, exponent, self.scope)
-        if base == _EULER:
-            return call("exp", exponent)
+        if base == names.EULER:
+            return functions.applied("exp", exponent, self.scope)
         is_norm = base[:2] == ("call", "sqrt") and "@" in base.parts[0].marks
         return base.parts[0] if is_norm and written == "2" else SyntaxTree("power", "", (base, exponent))
 
@@ -226,7 +233,7 @@ class Formula:
         if token.kind == "number":
             return self._number()
         if token.kind in ("letter", "word"):
-            return self.variable()
+            return names.variable(self)
         if token.kind == "bracket":
             return self._bracket(self.take())
         if token.kind == "table":
@@ -262,85 +269,6 @@ class Formula:
                 readings = joined(found, "+", fraction), joined(found, "*", fraction)
                 raise ambiguous(self.since(start), *readings, r"Write + or \cdot.")
         return found
-
-    def variable(self, *, with_power: bool = True) -> SyntaxTree:
-        """A name with its subscript and primes, or an array's element."""
-        token = self.take()
-        scripts = self.scripts() if with_power or self.peek().is_mark("_", "'") else Scripts()
-        below, above, primes = scripts
-        if not token.text.isidentifier() or token[:2] == ("word", "d"):
-            fix = "Leave it out." if token.text != "d" else r"Put it in an integral or in \frac{d}{dx}."
-            raise FormulaError(f"{token.text!r:.60} stands where a formula belongs. {fix}")
-        label = _label(below or ())
-        if above and spelled(above) in ("*", r"\star"):
-            label, above = f"{label}_star".lstrip("_"), None
-        name = self.scope.spelling(f"{token.text}_{label}" if label else token.text)
-        found = trees.name(name)
-        if below and not self.scope.is_variable(name):
-            found = self._subscripted(token, below) or found
-        if found == trees.name(name):
-            if primes and not self.scope.shape(found):
-                found, primes = trees.name(name + "_prime" * primes), 0
-            found = self._meaning(token, found, has_label=bool(below))
-        for _ in range(primes):
-            found = matrices.transposed(found, self.scope)
-        return self.raised(found, above)
-
-    def _meaning(self, token: Token, found: SyntaxTree, *, has_label: bool) -> SyntaxTree:
-        """What a name stands for, where that is not a plain variable."""
-        if self.scope.shape(found):
-            return found
-        if not self.scope.is_variable(found.text):
-            if found.text == "I" and (token.is_bold or any(self.scope.shapes.values())):
-                return matrices.IDENTITY
-            if found.text == "e":
-                return _EULER
-            if found.text in ("gamma_E", "gamma_e", "gamma_EM"):
-                return trees.name("EulerGamma")
-        if token.is_bold and not self.scope.is_declaring:
-            name = found.text
-            raise FormulaError(
-                f"{name} is bold, but no array is declared by that name. "
-                f"Assume vector({name}, n), matrix({name}, k, n) or positive_definite({name}, n)."
-            )
-        return SyntaxTree("quoted", found.text) if found.text in self.scope.quoted else found
-
-    def _subscripted(self, token: Token, below: Tokens) -> SyntaxTree | None:
-        """What a letter with a subscript means, unless it is one name."""
-        base, scope = trees.name(self.scope.spelling(token.text)), self.scope
-        indices = [x.text for x in below if x.kind == "letter" and scope.bound.get(x.text)]
-        if not scope.shape(base) and not scope.is_variable(base.text):
-            if base.text == "I" and (token.is_bold or any(scope.shapes.values())):
-                return call("eye", self.read(below))
-            if base.text == "H" and (indices or any(scope.is_variable(x.text) for x in below)):
-                return call("harmonic", self.read(below))
-        if not scope.shape(base) and indices and not token.is_bold:
-            if len(indices) != len([x for x in below if not x.is_mark(",")]):
-                raise FormulaError(
-                    f"{base.text} has an index, but is no array. Assume vector({base.text}, n)."
-                )
-            operators.declare(base, indices, scope)
-        is_label = token.is_bold or any(x.kind == "word" for x in below)
-        return self.element(base, below) if scope.shape(base) and not is_label else None
-
-    def element(self, array: SyntaxTree, below: Tokens) -> SyntaxTree:
-        """An array's element. Indices count from 1, unless a sum starts them at 0."""
-        runs, rank = between(below, ","), len(self.scope.shape(array))
-        if len(runs) < rank:
-            digits = [Token("number", digit) for digit in below[0].text] if below[0].kind == "number" else []
-            runs = [[token] for token in (digits if len(below) == 1 else below)]
-        if len(runs) != rank:
-            raise FormulaError(f"{text_of(array):.80} has {rank} axes. Give it a subscript for each.")
-        places = list(map(self.read, runs))
-        for name in set().union(*map(trees.free_names, places)):
-            if (ends := self.scope.bound.get(name)) and ends[0] in (number(0), number(1)):
-                self.scope.counts_from(int(ends[0].text) if trees.name(name) in places else 1)
-        if self.scope.first_index != 0:
-            self.scope.counts_from(1)
-            if number(0) in places:
-                raise ambiguous(f"{text_of(array)}_0", "its first element", "another array", "Declare that.")
-            places = list(map(operators.less_one, places))
-        return SyntaxTree("index", "", (array, *places))
 
     def _barred(self, bar: str, inner: SyntaxTree) -> SyntaxTree:
         if bar == "|":
@@ -387,10 +315,3 @@ class Formula:
         return trees.listing(
             found, self.comparison([x for x in condition if x.text not in ("if", "for", "when")])
         )
-
-
-def _label(below: Tokens) -> str:
-    """A subscript as part of a name."""
-    signs = {"+": "plus", "-": "minus", "|": "_given_", ",": "_", "*": "star", r"\infty": "inf"}
-    text = "".join(signs.get(x.text, x.text) if x.kind != "bracket" else _label(x.parts) for x in below)
-    return re.sub(r"\W", "", text)

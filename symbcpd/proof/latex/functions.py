@@ -1,13 +1,11 @@
-"""Whatever is applied to arguments: elementary and special functions, distributions and expectations."""
+"""Whatever is applied to arguments: elementary and special functions, and those that a paper defines."""
 
 from typing import TYPE_CHECKING
 
 from symbcpd.errors import FormulaError
-from symbcpd.network.language import NAMES
-from symbcpd.proof.latex import matrices, notation, operators
+from symbcpd.proof.latex import laws, matrices, notation, operators
 from symbcpd.proof.latex.scope import Scope, ambiguous
 from symbcpd.proof.latex.tokens import Token, Tokens, between, spelled, walk
-from symbcpd.proof.statements.shapes import value_shape
 from symbcpd.symbolic import trees
 from symbcpd.symbolic.parser import SyntaxTree
 from symbcpd.symbolic.reader import FUNCTIONS
@@ -18,6 +16,7 @@ if TYPE_CHECKING:
 
 _ROUND = ("(", "[", r"\{")
 _CIRCULAR = ("sin", "cos", "tan", "sinh", "cosh")
+_ZERO = Token("number", "0")
 _STANDARD_NORMAL = "exp(-x^2/2)/sqrt(2*pi)"
 _LETTERS = {  # For a letter, its mark (a subscript n, or primes) and its count of arguments (a, b, x).
     ("Gamma", "", 1): "gamma(x)",
@@ -61,22 +60,38 @@ def call_at(formula: "Formula") -> SyntaxTree | None:
     scripts, name = formula.scripts(), "Indicator" if is_indicator else token.text
     if token.kind == "word" and name in notation.OPEN_FUNCTIONS:
         return _open_call(formula, notation.OPEN_FUNCTIONS[name], scripts, start)
-    found = None
-    if name == "Indicator":
+    found, key = None, spelled([token, *(scripts.below or ())])
+    if formula.peek().opens("(") and key in formula.scope.functions and not scripts.primes:
+        found = formula.raised(_defined(formula, *formula.scope.functions[key]), scripts.above)
+    elif name == "Indicator":
         found = _indicator(formula, scripts)
     elif formula.peek().opens(*_ROUND):
         found = _closed_call(formula, token, scripts, start)
     elif name == "Expectation":
-        found = _expectation(formula, "Expectation", scripts.below, [formula.take(), *_scripts_next(formula)])
+        found = laws.expectation(formula, "E", scripts.below, _next_factor(formula))
     if found is None:
         formula.at = start
     return found
 
 
-def _scripts_next(formula: "Formula") -> Tokens:
+def _next_factor(formula: "Formula") -> Tokens:
+    """The tokens of a letter or a modulus, with its scripts."""
     start = formula.at
+    if formula.take().is_mark("|"):
+        while formula.peek().kind != "end" and not formula.take().is_mark("|"):
+            continue
     formula.scripts()
     return formula.tokens[start : formula.at]
+
+
+def _defined(formula: "Formula", parameters: Tokens, body: Tokens) -> SyntaxTree:
+    """A function that the text defines, at the arguments that stand next."""
+    scope, given = formula.scope, list(map(formula.read, between(formula.take().parts, ",", ";", "|")))
+    names = [formula.bound_name(run).text for run in between(parameters, ",", ";", "|")]
+    if len(names) != len(given):
+        raise FormulaError(f"a function of {', '.join(names)} is given {len(given)} arguments. Match them.")
+    with scope.binding({name: scope.shape(value) for name, value in zip(names, given, strict=True)}):
+        return trees.substituted(formula.read(body), dict(zip(names, given, strict=True)))
 
 
 def applied(name: str, argument: SyntaxTree, scope: Scope) -> SyntaxTree:
@@ -85,6 +100,10 @@ def applied(name: str, argument: SyntaxTree, scope: Scope) -> SyntaxTree:
         if not rank:
             raise FormulaError(f"{text_of(argument):.80} is no matrix. Declare it, as in matrix(A, n, n).")
         return filled("log(det(A))", A=argument) if name == "logdet" else call(name, argument)
+    units = {"i", "j"} & trees.free_names(argument) if name == "exp" else set()
+    if unit := next((unit for unit in units if not scope.is_variable(unit)), None):
+        fix = "Claims are real, so write cos and sin; or assume something of the variable."
+        raise ambiguous(f"the {unit} in an exponent", "the imaginary unit", "a variable", fix)
     if rank == 2:
         written = f"{name}({text_of(argument)})"
         raise ambiguous(written, "a function of the matrix", "of each element", "Write it with an index.")
@@ -185,22 +204,8 @@ def _closed_call(formula: "Formula", token: Token, scripts: "Scripts", start: in
     name, scope, inside = token.text, formula.scope, formula.peek().parts
     label = spelled(scripts.below or ()).removeprefix("\\")
     is_free = token.kind == "word" or not (scope.is_variable(name) or scope.is_variable(f"{name}_{label}"))
-    if name == "KL" or (name == "D" and is_free and (label == "KL" or len(_kl_sides(inside)) == 2)):
-        return call("KL", *(law(formula, side) for side in _kl_sides(formula.take().parts)))
-    if name == "Entropy" or (name in ("H", "h") and is_free and _is_law(formula, inside)):
-        return call("Entropy", law(formula, formula.take().parts))
-    is_random = bool(scope.laws) or (bool(label) and formula.peek().opens("[", r"\{"))
-    if name in ("Expectation", "Var", "var") or (name == "E" and is_free and is_random):
-        found = _expectation(
-            formula, "Var" if name.lower() == "var" else "E", scripts.below, formula.take().parts
-        )
-        return formula.raised(found, scripts.above)
-    if _family(token) and len(between(inside, "|", ";")) > 1:
-        point, *rest = between(formula.take().parts, "|", ";")
-        found = _law(formula, token, [x for run in rest for x in run], formula.read(point))
-        return call("pdf", found, formula.read(point))
-    if _family(token) and token.kind == "word" and name not in ("Beta", "Gamma"):
-        raise FormulaError(f"{name}(…) is a distribution, not a number. For its density, write (x \\mid …).")
+    if (found := laws.call_on(formula, token, scripts, is_free=is_free)) is not None:
+        return found
     runs = between(inside, ",", ";")
     if token.kind == "word" and (known := notation.CLOSED_FUNCTIONS.get(name, name)) in FUNCTIONS:
         formula.take()
@@ -231,9 +236,6 @@ def _closed_call(formula: "Formula", token: Token, scripts: "Scripts", start: in
     return None
 
 
-_ZERO = Token("number", "0")
-
-
 def _hypergeometric(formula: "Formula") -> SyntaxTree:
     """{}_pF_q(a…; b…; z)."""
     formula.take()
@@ -257,100 +259,3 @@ def _indicator(formula: "Formula", scripts: "Scripts") -> SyntaxTree | None:
         return None
     condition = formula.comparison(given[0].parts if len(given) == 1 else given)
     return filled("Piecewise((1, c), (0, True))", c=condition)
-
-
-# Distributions
-
-
-def _kl_sides(tokens: Tokens) -> list[list[Token]]:
-    return [side for side in between(tokens, r"\|", "|", ",", ";") if side]
-
-
-def _family(token: Token) -> str | None:
-    if token.kind == "letter":
-        return {"N": "Normal", "U": "Uniform", "Gamma": "Gamma"}.get(token.text)
-    name = token.text.replace("-", "").replace(" ", "")
-    return notation.DISTRIBUTIONS.get(name, name if name in NAMES else None)
-
-
-def is_family(token: Token) -> bool:
-    return _family(token) is not None
-
-
-def _is_law(formula: "Formula", tokens: Tokens) -> bool:
-    return bool(tokens) and (bool(_family(tokens[0])) or spelled(tokens).lstrip("\\") in formula.scope.laws)
-
-
-def law(formula: "Formula", tokens: Tokens, variable: SyntaxTree | None = None) -> SyntaxTree:
-    """A distribution, or a random variable's."""
-    if tokens and _family(tokens[0]) and tokens[-1].opens(*_ROUND):
-        return _law(formula, tokens[0], between(tokens[-1].parts, "|", ";")[-1], variable)
-    name = formula.read([x._replace(is_bold=False) for x in tokens if not x.opens("(")]).text
-    if name not in formula.scope.laws:
-        raise FormulaError(
-            f"{spelled(tokens):.60} is no distribution that is known. "
-            rf"Write it out, or assume one, as in {spelled(tokens):.20} \sim \mathcal{{N}}(0, 1)."
-        )
-    return formula.scope.laws[name]
-
-
-def _law(formula: "Formula", head: Token, inside: Tokens, variable: SyntaxTree | None) -> SyntaxTree:
-    family, scope, given = str(_family(head)), formula.scope, []
-    for run in between(inside, ","):
-        *key, value = between(run, "=")
-        found = formula.read(value)
-        given.append(SyntaxTree("keyword", "".join(x.text for x in key[0]), (found,)) if key else found)
-    if len(given) != 2 or any(part.kind == "keyword" for part in given):
-        return call(family, *given)
-    first, second = matrices.alike([*given, *[variable] * bool(variable)], scope)[:2]  # type: ignore[list-item]
-    written = f"{head.text}({', '.join(map(text_of, given))})"
-    if family == "Gamma" and second.text not in ("theta", "1"):
-        if head.text != "Gam" and second.text != "lambda":
-            fix = r"Name it, as in \mathrm{scale} = 1/b."
-            raise ambiguous(written, f"the rate {text_of(second)}", f"the scale {text_of(second)}", fix)
-        second = filled("1/rate", rate=second)
-    if family != "Normal":
-        return call(family, first, second)
-    if scope.shape(second):
-        return call("MultivariateNormal", first, second)
-    if second.text.partition("_")[0] in ("sigma", "s", "sd"):
-        raise ambiguous(
-            written, f"the variance {second.text}", f"the sd {second.text}", "Write the variance."
-        )
-    if second.kind == "power" and second.parts[1] == number(2):
-        sd = second.parts[0]
-        is_positive = sd.kind == "number" or scope.says("s > 0", s=sd) or scope.says("0 < s", s=sd)
-        return call(family, first, sd if is_positive else call("Abs", sd))
-    return call(family, first, second if second == number(1) else call("sqrt", second))
-
-
-def _expectation(formula: "Formula", name: str, below: Tokens | None, inside: Tokens) -> SyntaxTree:
-    """Over the variable in the subscript, or else over the random variable in the bracket."""
-    scope, laws = formula.scope, dict(formula.scope.laws)
-    if below and len(halves := between(below, r"\sim")) == 2:
-        variable = formula.read([x._replace(is_bold=False) for x in halves[0]])
-        laws = {variable.text: law(formula, halves[1])}
-    elif below and _family(below[0]) and len(halves := between(below[-1].parts, "|", ";")) == 2:
-        laws = {formula.read([x._replace(is_bold=False) for x in halves[0]]).text: law(formula, below)}
-    with scope.binding({key: value_shape(found, scope.shapes) for key, found in laws.items()}):
-        body = formula.read(inside)
-        is_array = bool(scope.shape(body))
-    random = [key for key in laws if key in trees.free_names(body)]
-    if not random and not (below and len(laws) == 1):
-        raise FormulaError(
-            f"the expectation of {text_of(body):.80} has no random variable. "
-            r"Write \mathbb{E}_{x \sim \mathcal{N}(0, 1)}, or assume x \sim \mathcal{N}(0, 1)."
-        )
-    if len(random) > 1:
-        subject = f"the law of {random[0]} and {random[1]}"
-        raise ambiguous(subject, "independent variables", "dependent ones", "Nest the expectations.")
-    key = random[0] if random else next(iter(laws))
-
-    def mean(of: SyntaxTree) -> SyntaxTree:
-        return call("Expectation", of, trees.name(key), laws[key])
-
-    if name != "Var":
-        return mean(body)
-    if is_array:
-        raise FormulaError("the variance of an array is not read. Write it as an expectation.")
-    return filled("a - b^2", a=mean(filled("x^2", x=body)), b=mean(body))

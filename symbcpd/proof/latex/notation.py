@@ -86,7 +86,7 @@ OPEN_FUNCTIONS = (  # whose argument needs no brackets
     | _all("trace", "tr Tr trace")
 )
 CLOSED_FUNCTIONS = {"max": "Max", "min": "Min", "abs": "Abs", "Var": "Var", "var": "Var", "sqrt": "sqrt"}
-CLOSED_FUNCTIONS |= _own("Li KL Entropy Expectation pdf Indicator")
+CLOSED_FUNCTIONS |= _own("Li KL Entropy Expectation pdf Indicator Pr")
 DISTRIBUTIONS = (
     _all("Normal", "Normal Norm Gaussian")
     | _all("Exponential", "Exp Expon")
@@ -100,7 +100,7 @@ DISTRIBUTIONS = (
 )
 """Short names of distributions. Those of the model language are read as well."""
 DECORATED = {"bbE": "Expectation", "calN": "Normal", "calU": "Uniform", "bbH": "Entropy", "calH": "Entropy"}
-DECORATED |= {"bbV": "Var", "bb1": "Indicator", "bbI": "Indicator"}
+DECORATED |= {"bbV": "Var", "bbP": "Probability", "bb1": "Indicator", "bbI": "Indicator"}
 CONDITION_WORDS = _words(
     "for if where when whenever with provided that given and all any every each such valid assuming"
 )

@@ -1,13 +1,13 @@
-"""Integrals, sums, products, limits and derivatives: their variables, and how far each one reaches."""
+"""Sums, products, limits and derivatives: their variables, and how far each one reaches."""
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from symbcpd.errors import FormulaError
-from symbcpd.proof.latex import notation
+from symbcpd.proof.latex import integrals, notation
+from symbcpd.proof.latex.integrals import LINE
 from symbcpd.proof.latex.scope import Scope, ambiguous
-from symbcpd.proof.latex.tokens import Token, Tokens, between, spelled
-from symbcpd.proof.statements.shapes import bound_shapes, value_shape
+from symbcpd.proof.latex.tokens import Token, Tokens, between, derivative_variables, is_d, spelled
 from symbcpd.symbolic import trees
 from symbcpd.symbolic.parser import SyntaxTree
 from symbcpd.symbolic.trees import call, filled, free_names, joined, listing, number, text_of
@@ -15,13 +15,8 @@ from symbcpd.symbolic.trees import call, filled, free_names, joined, listing, nu
 if TYPE_CHECKING:
     from symbcpd.proof.latex.formulas import Formula, Scripts
 
-_INTEGRALS = {r"\int": 1, r"\iint": 2, r"\iiint": 3}
 _RANGED = {r"\sum": "Sum", r"\prod": "Product"}
-OPERATORS = (*_INTEGRALS, *_RANGED, r"\lim")
-_LINE = (filled("-oo"), filled("oo"))
-_SIZE_TO_FIND = SyntaxTree("label", "size of the variable")
-_ONE = Token("number", "1")
-_WITHOUT_LIMITS = r"Give \int its limits, or the space that it covers."
+OPERATORS = (*integrals.SIGNS, *_RANGED, r"\lim")
 
 
 def is_next(formula: "Formula") -> bool:
@@ -36,200 +31,13 @@ def operator_at(formula: "Formula") -> SyntaxTree | None:
     start = formula.at
     formula.take()
     scripts = formula.scripts()
-    if token.text in _INTEGRALS:
-        return _integral(formula, _INTEGRALS[token.text], scripts)
+    if token.text in integrals.SIGNS:
+        return integrals.integral(formula, integrals.SIGNS[token.text], scripts)
     if not scripts.below:
         raise FormulaError(f"{token.text} has no subscript. Name its variable there.")
     if token.text == r"\lim":
         return _limit(formula, scripts.below)
     return _ranged(formula, _RANGED[token.text], scripts.below, scripts.above, start)
-
-
-def _name_in(formula: "Formula", tokens: Tokens) -> SyntaxTree:
-    """The variable that an operator binds."""
-    first = tokens[0].text if tokens else ""
-    with formula.scope.binding({first: ()}):
-        found = formula.read([token._replace(is_bold=False) for token in tokens])
-    if not trees.is_variable(found):
-        raise FormulaError(f"{spelled(tokens):.40} is no variable. Give a name, such as x.")
-    return found
-
-
-# Integrals
-
-
-class _Differential(NamedTuple):
-    """Where a dx stands: in the run of tokens itself, or in the numerator at `fraction`."""
-
-    fraction: int | None
-    start: int
-    stop: int
-    variable: Tokens
-    size: Tokens | None  # the n of d^n x
-    is_square: bool = False  # as in d sigma^2
-
-
-def _differential_at(tokens: Tokens, at: int, fraction: int | None = None) -> _Differential | None:
-    if tokens[at].text != "d" or tokens[at].kind == "mark" or (at and tokens[at - 1].is_mark("^", "_")):
-        return None
-    first, size = at + 1, None
-    if len(tokens) > at + 3 and tokens[first].is_mark("^"):
-        first, size = at + 3, tokens[at + 2].parts or [tokens[at + 2]]
-    if first == len(tokens):
-        return None
-    inner = tokens[first].parts if tokens[first].opens("{") else [tokens[first]]
-    if not inner or inner[0].kind != "letter" or (inner[0].is_spaced and tokens[at].kind == "letter"):
-        return None
-    stop = first + 1
-    while stop < len(tokens) and tokens[stop].is_mark("_", "'"):
-        stop += 2 if tokens[stop].text == "_" else 1
-    variable = [*inner, *tokens[first + 1 : stop]]
-    if stop == len(tokens) or not tokens[stop].is_mark("^"):
-        return _Differential(fraction, at, stop, variable, size)
-    is_variance = inner[0].text == "sigma" and spelled(tokens[stop + 1 : stop + 2]).strip("{}") == "2"
-    return _Differential(fraction, at, stop + 2, variable, size, is_square=True) if is_variance else None
-
-
-def _differentials(tokens: Tokens, start: int) -> Iterator[_Differential]:
-    """The differentials from `start` on that no later integral takes."""
-    later = 0
-    for at in range(start, len(tokens)):
-        token, found = tokens[at], [_differential_at(tokens, at)]
-        later += _INTEGRALS.get(token.text, 0)
-        is_numerator = token.opens("{") and tokens[at - 1].is_mark(r"\frac")
-        if is_numerator and not (at + 1 < len(tokens) and _orders(tokens[at + 1].parts)):
-            found = [_differential_at(token.parts, inner, at) for inner in range(len(token.parts))]
-            found = found[: -sum(_INTEGRALS.get(part.text, 0) for part in token.parts) * len(found) or None]
-        for each in filter(None, found):
-            if later and not _leads(tokens, start, each):
-                later -= 1
-            else:
-                yield each
-
-
-def _leads(tokens: Tokens, start: int, found: _Differential) -> bool:
-    """Whether it stands right after its integral sign, as physicists put it."""
-    return found.fraction is None and found.start == start
-
-
-def _integral(formula: "Formula", count: int, scripts: "Scripts") -> SyntaxTree:
-    scope, tokens, taken = formula.scope, formula.tokens, list[_Differential]()
-    below = scripts.below or ()
-    if count == 1 and spelled(below).replace("{", "").replace("}", "") in ("R^2", "R^3"):
-        count = len(list(_differentials(tokens, formula.at))[: int(spelled(below).rstrip("}")[-1])]) or 1
-    stop: int | None = None
-    for _ in range(count):
-        if (found := next(_differentials(tokens, formula.at), None)) is None:
-            raise FormulaError(r"an integral has no differential. End it with dx, outside any bracket.")
-        taken.append(found)
-        if found.fraction is None:
-            stop = found.start
-            del tokens[found.start : found.stop]
-        else:
-            parts = tokens[found.fraction].parts
-            rest = (*parts[: found.start], *parts[found.stop :])
-            tokens[found.fraction] = tokens[found.fraction]._replace(parts=rest or (_ONE,))
-    variables = [_name_in(formula, found.variable) for found in taken]
-    pairs = zip(variables, taken, strict=True)
-    spans = [_span(formula, variable, found, scripts, count) for variable, found in pairs]
-    is_bounded = stop is not None and stop > formula.at
-    if not is_bounded and not formula.sees_factor():
-        tokens.insert(formula.at, _ONE)
-    with scope.binding(bound_shapes(call("Integral", _LINE[0], *spans), scope.shapes)):
-        if stop is not None and is_bounded:
-            inside = tokens[formula.at : stop]
-            is_cut = stop < len(tokens) and tokens[stop].is_mark("/")  # as in x\,dx/(1 + x)
-            body = (
-                formula.term() if is_cut else formula.read(inside[: -1 if inside[-1].is_mark("*") else None])
-            )
-            formula.at = max(formula.at, stop)
-        else:
-            body = formula.term()
-    scope.integrated += variables
-    scope.unlimited += [] if below else variables
-    for variable, span in zip(variables, spans, strict=True):
-        if (
-            any(x.variable == taken[0].variable for x in _differentials(tokens[: formula.at], 0))
-            and count == 1
-        ):
-            raise ambiguous(
-                f"d{variable.text}", "a differential", "a product", r"Write \mathrm{d} and \cdot."
-            )
-        if not below and len(span.parts) == 3 and not _decays(body):
-            raise ambiguous(
-                rf"\int … d{variable.text}", "an antiderivative", "all of the line", _WITHOUT_LIMITS
-            )
-    for at, (variable, found) in enumerate(zip(variables, taken, strict=True)):
-        if found.is_square:
-            square = trees.name(trees.fresh_name(f"{variable.text}_squared", free_names(body)))
-            body = trees.replaced(body, filled("x^2", x=variable), square)
-            body = trees.substituted(body, {variable.text: call("sqrt", square)})
-            spans[at] = listing(square, *spans[at].parts[1:])
-        if spans[at].parts[1] == call("Reals", _SIZE_TO_FIND):
-            size = _size_in(body, variable, scope) or scope.only_size(variable.text)
-            body, spans[at] = (trees.replaced(part, _SIZE_TO_FIND, size) for part in (body, spans[at]))
-    if body[:2] == ("call", "Integral"):
-        return call("Integral", *body.parts, *spans)
-    return call("Integral", body, *spans)
-
-
-def _size_in(body: SyntaxTree, vector: SyntaxTree, scope: Scope) -> SyntaxTree | None:
-    """The size that a vector must have, from what it is added to, multiplied by or distributed as."""
-    for part in trees.walk(body):
-        if vector not in part.parts:
-            continue
-        at = part.parts.index(vector)
-        shapes = [scope.shape(other) for other in part.parts if part.kind == "sum"]
-        if part[:2] == ("call", "pdf"):
-            shapes.append(value_shape(part.parts[0], scope.shapes))
-        if at and part.marks[at - 1 : at] == ("@",):
-            shapes.append(scope.shape(part.parts[at - 1])[-1:])
-        if part.marks[at : at + 1] == ("@",):
-            shapes.append(scope.shape(part.parts[at + 1])[:1])
-        if sizes := [size for shape in shapes for size in shape if size.kind != "label"]:
-            return sizes[0]
-    return None
-
-
-def _decays(body: SyntaxTree) -> bool:
-    """Whether it holds a density or a Gaussian factor, so that its integral is over the whole line."""
-    exponents = [part for part in trees.walk(body) if part[:2] == ("call", "exp")]
-    is_gaussian = any(x.kind == "power" and x.parts[1] == number(2) for e in exponents for x in trees.walk(e))
-    return is_gaussian or any(part[:2] == ("call", "pdf") for part in trees.walk(body))
-
-
-def _span(
-    formula: "Formula", variable: SyntaxTree, found: _Differential, scripts: "Scripts", count: int
-) -> SyntaxTree:
-    """(x, lo, hi) or (x, space)."""
-    below, above, scope = list(scripts.below or ()), scripts.above, formula.scope
-    below = between(below, "=", r"\in")[-1]
-    if below and above:
-        return listing(variable, formula.read(below), formula.read(above))
-    if len(below) in (1, 3) and below[0].opens("[", "(") and len(ends := between(below[0].parts, ",")) == 2:
-        return listing(variable, *map(formula.read, ends))
-    head, rest = below[0] if below else Token("set", "R"), formula.inner(below[1:]).scripts()
-    if head[:2] == ("set", "R") and spelled(rest.below or rest.above or ()) in ("+", ">0", ">=0", "++"):
-        if not (rest.below and rest.above) or count > 1:
-            return listing(variable, number(0), _LINE[1])
-    elif head[:2] == ("set", "R") and not above:
-        size = rest.above if count == 1 else None
-        if size := size or found.size:
-            return listing(variable, call("Reals", formula.read(size)))
-        if count > 1 or not (found.variable[0].is_bold or scope.shape(variable)):
-            is_vector = not below and variable.text in scope.transposed
-            return listing(variable, *[call("Reals", _SIZE_TO_FIND)] if is_vector else _LINE)
-        sizes = scope.shape(variable) or (_SIZE_TO_FIND,)
-        return listing(variable, call("Reals", *sizes))
-    elif head.text in ("Delta", "S", "S_cal", "simplex", "Simplex") and not above:
-        written = formula.read(given) if (given := rest.below or rest.above) else None
-        if written and written.marks == ("-",) and written.parts[1] == number(1):
-            written = written.parts[0]  # the simplex of dimension K - 1 has K coordinates
-        return listing(variable, call("Simplex", written or scope.only_size("the simplex")))
-    raise FormulaError(
-        f"the range {spelled(below):.60} of an integral is not read. "
-        r"Give both limits, an interval, \mathbb{R}^n or the simplex \Delta_K."
-    )
 
 
 # Sums and products
@@ -247,7 +55,7 @@ def declare(array: SyntaxTree, indices: Sequence[str], scope: Scope) -> None:
     """Declare the array that has an element for each value of these indices."""
     sizes = []
     for lo, hi in (scope.bound[index] for index in indices):
-        if hi == _LINE[1] or lo not in (number(0), number(1)) or free_names(hi) & set(scope.bound):
+        if hi == LINE[1] or lo not in (number(0), number(1)) or free_names(hi) & set(scope.bound):
             raise FormulaError(f"{array.text} has an index, but is no array. Assume vector({array.text}, n).")
         is_one_less = hi.marks == ("-",) and hi.parts[1] == number(1)
         sizes.append(hi if lo == number(1) else hi.parts[0] if is_one_less else joined(hi, "+", number(1)))
@@ -259,13 +67,13 @@ def _ends(formula: "Formula", below: Tokens, above: Tokens | None) -> tuple[Toke
     marks = [token.text for token in below if token.is_mark(*notation.RELATIONS, r"\in")]
     first, *others = between(below, *notation.RELATIONS, r"\in")
     if marks == [r"\in"] and spelled(others[0]) == "Z":
-        return first, *_LINE
+        return first, *LINE
     if marks in (["="], [">="], [">"]) and (above or marks != ["="]):
         lo = formula.read(others[0])
         return (
             first,
             joined(lo, "+", number(1)) if marks == [">"] else lo,
-            formula.read(above) if above else _LINE[1],
+            formula.read(above) if above else LINE[1],
         )
     if len(marks) == 2 and set(marks) <= {"<", "<="} and not above:
         lo, hi = formula.read(first), formula.read(others[1])
@@ -287,7 +95,7 @@ def _ranged(formula: "Formula", name: str, below: Tokens, above: Tokens | None, 
     written, lo, hi = _ends(formula, below, above)
     runs, scope = between(written, ","), formula.scope
     runs = [[x] for x in written] if all(x.kind == "letter" for x in written) else runs
-    indices = [_name_in(formula, run) for run in runs]
+    indices = [formula.bound_name(run) for run in runs]
     with scope.binding({index.text: () for index in indices}, (lo, hi)):
         body = _product_body(formula, indices, start) if name == "Product" else formula.signed()
     for end in (lo, hi):  # A letter that ends a sum is a whole number, which goes without saying.
@@ -365,13 +173,13 @@ def _limit(formula: "Formula", below: Tokens) -> SyntaxTree:
     arrows = {r"\to": "+-", r"\downarrow": "+", r"\searrow": "+", r"\uparrow": "-", r"\nearrow": "-"}
     if len(halves := between(below, *arrows)) != 2:
         raise FormulaError(rf"the subscript {spelled(below):.60} of \lim is not read. Write x \to a.")
-    variable, place, side = _name_in(formula, halves[0]), halves[1], arrows[below[len(halves[0])].text]
+    variable, place, side = formula.bound_name(halves[0]), halves[1], arrows[below[len(halves[0])].text]
     if len(place) > 1 and (sign := spelled(place[-1].parts or place[-1:])) in ("+", "-"):
         side, place = sign, place[:-2] if place[-2].is_mark("^", "_") else place[:-1]
     with formula.scope.binding({variable.text: ()}):
         body = formula.signed()
     end = formula.read(place)
-    if end in _LINE:
+    if end in LINE:
         return call("Limit", body, variable, end)
     only_positive = (
         call("log", variable),
@@ -383,20 +191,6 @@ def _limit(formula: "Formula", below: Tokens) -> SyntaxTree:
     return call("Limit", body, variable, end, SyntaxTree("label", side))
 
 
-def _is_d(token: Token) -> bool:
-    return token.text in ("d", r"\partial") and not token.parts
-
-
-def _orders(denominator: Tokens) -> list[Tokens]:
-    """The variables under a derivative's line, each with any order; none if it is a plain denominator."""
-    if len(denominator) < 2 or not _is_d(denominator[0]) or denominator[1].kind != "letter":
-        return []
-    runs: list[list[Token]] = []
-    for token in denominator:
-        runs.append([]) if _is_d(token) else runs[-1].append(token)
-    return list(runs)
-
-
 def _derivative(formula: "Formula") -> SyntaxTree | None:
     start = formula.at
     if formula.peek().is_mark(r"\partial") and formula.take():
@@ -404,17 +198,20 @@ def _derivative(formula: "Formula") -> SyntaxTree | None:
         if not below:
             raise FormulaError(r"\partial has no variable. Write \frac{\partial}{\partial x} or \partial_x.")
         top: Tokens = ()
+        order = spelled(above or [Token("number", "1")])
         runs: list[Tokens] = [[*below, *([Token("mark", "^"), *above] if above else [])]]
     else:
-        top, runs = formula.peek(1).parts, _orders(formula.peek(2).parts)
-        if not (formula.peek().is_mark(r"\frac") and top and _is_d(top[0]) and runs):
+        top, runs = formula.peek(1).parts, derivative_variables(formula.peek(2).parts)
+        if not (formula.peek().is_mark(r"\frac") and top and is_d(top[0]) and runs):
             return None
-        top, formula.at = top[3:] if top[1:2] and top[1].is_mark("^") else top[1:], formula.at + 3
+        has_order = len(top) > 2 and top[1].is_mark("^")
+        order = spelled(top[2].parts or top[2:3]) if has_order else "1"
+        top, formula.at = top[3:] if has_order else top[1:], formula.at + 3
     given = []
     for run in runs:
-        variable, *order = between(run, "^")
+        variable, *power = between(run, "^")
         found = formula.read(variable)
-        given.append(listing(found, formula.read(order[0])) if order else found)
+        given.append(listing(found, formula.read(power[0])) if power else found)
     is_bracketed = not top and formula.peek().opens("(", "[", r"\{") and not formula.peek(1).is_mark("^")
     body = formula.read(top) if top else formula.factor() if is_bracketed else formula.term(stops_at_bar=True)
     if is_bracketed and formula.sees_factor():
@@ -423,13 +220,19 @@ def _derivative(formula: "Formula") -> SyntaxTree | None:
         raise ambiguous(formula.since(start), *readings, "Put the other factor first, or bracket both.")
     if trees.is_variable(body) and body not in given:
         raise FormulaError(f"{body.text} is differentiated, but is no formula. Write it out.")
-    return call("Derivative", body, *given)
+    if order == "1" and len(given) == 1 and given[0].parts[1:] == (number(2),):  # in the variable's square
+        x = given[0].parts[0]
+        return joined(call("Derivative", body, x), "/", filled("2*x", x=x))
+    found = call("Derivative", body, *given)
+    if order != str(len(trees.derivative_parts(found)[1])):
+        raise FormulaError(f"the orders above and below {formula.since(start):.80} differ. Make them agree.")
+    return found
 
 
 def evaluated(formula: "Formula", body: SyntaxTree, scripts: "Scripts") -> SyntaxTree:
     """F|_{x=a}, or [F]_a^b in the variable of the last integral."""
     *named, place = between(scripts.below or (), "=")
-    candidates = [_name_in(formula, named[0])] if named else formula.scope.integrated[-1:]
+    candidates = [formula.bound_name(named[0])] if named else formula.scope.integrated[-1:]
     if not candidates or not place:
         raise FormulaError("a formula is evaluated at a place, but of no variable. Write _{x=a}.")
 
@@ -440,6 +243,6 @@ def evaluated(formula: "Formula", body: SyntaxTree, scripts: "Scripts") -> Synta
             return call("Subs", body, candidates[0], end)
         if scripts.above is None and not has_derivative:
             return trees.substituted(body, {candidates[0].text: end})
-        return call("Limit", body, candidates[0], end, *[SyntaxTree("label", side)] * (end not in _LINE))
+        return call("Limit", body, candidates[0], end, *[SyntaxTree("label", side)] * (end not in LINE))
 
     return joined(at(scripts.above, "-"), "-", at(place, "+")) if scripts.above else at(place, "+-")

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from symbcpd.errors import FormulaError
+from symbcpd.proof.latex.tokens import Tokens
 from symbcpd.proof.statements.shapes import Shape, declared_shapes, shape_of
 from symbcpd.symbolic import trees
 from symbcpd.symbolic.parser import SyntaxTree
@@ -28,6 +29,10 @@ class Scope:
     """The letters that stand somewhere without a bracket after them, and so are no functions."""
     laws: dict[str, SyntaxTree] = field(default_factory=dict)
     """The distribution of each random variable."""
+    named_laws: dict[str, SyntaxTree] = field(default_factory=dict)
+    """The distributions that the text gives names, as in p = N(0, 1)."""
+    functions: dict[str, tuple[Tokens, Tokens]] = field(default_factory=dict)
+    """The parameters and the body of each function that the text defines."""
     bound: dict[str, tuple[SyntaxTree, ...]] = field(default_factory=dict)
     """The variables of the operators being read; an index has its two ends."""
     integrated: list[SyntaxTree] = field(default_factory=list)

@@ -1,11 +1,21 @@
 """A pasted display as a whole: its rows, its chains of equalities, and the conditions that follow them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from symbcpd.errors import FormulaError, located
-from symbcpd.proof.latex import functions, matrices, notation
+from symbcpd.proof.latex import laws, matrices, notation
+from symbcpd.proof.latex.clauses import (
+    VERBS,
+    clauses_of,
+    definition,
+    is_prose,
+    joined_rows,
+    reads_as_condition,
+    urgency,
+    wholeness,
+)
 from symbcpd.proof.latex.formulas import Formula
 from symbcpd.proof.latex.scope import Scope, ambiguous
 from symbcpd.proof.latex.tokens import Token, Tokens, between, spelled, split, tokens_of, walk
@@ -15,16 +25,6 @@ from symbcpd.symbolic import trees
 from symbcpd.symbolic.parser import SyntaxTree, excerpt
 from symbcpd.symbolic.trees import call, filled, free_names, number
 
-_VERBS = (
-    *notation.RELATIONS,
-    r"\in",
-    r"\sim",
-    r"\succ",
-    r"\succeq",
-    *notation.NOT_CLAIMS.keys() - {r"\dots"},
-)
-_CONTINUING = ("+", "-", "*", "/", *notation.RELATIONS)
-_PUNCTUATION = (",", ";", ".", ":", r"\quad", r"\forall", r"\land", r"\wedge")
 _SIGNS = {
     "+": "x > 0",
     "++": "x > 0",
@@ -53,91 +53,6 @@ def read(claim: str, assumptions: Sequence[str], *, is_formula: bool = False, ma
     ('Integral(exp(-a*x), (x, 0, oo)) == 1/a', ['a > 0'])
     """
     return _Text(claim, assumptions, macros).reading(is_formula)
-
-
-def _is_prose(token: Token) -> bool:
-    return token.kind == "word" and set(token.text.lower().strip(",.;:").split()) <= notation.CONDITION_WORDS
-
-
-def _has_verb(tokens: Tokens) -> bool:
-    return any(token.is_mark(*_VERBS) or _is_wholeness(token) for token in tokens)
-
-
-def _is_wholeness(token: Token) -> bool:
-    return token.kind == "word" and token.text.removeprefix("is ").removeprefix("an ") in (
-        "integer",
-        "even",
-        "odd",
-    )
-
-
-def _is_remark(token: Token) -> bool:
-    """Words beside a row, such as (by parts)."""
-    inner = token.parts[0] if token.opens("(", "[") and len(token.parts) == 1 else token
-    return inner.kind == "word" and (inner.text[0] in "([" or inner.text.startswith(("by ", "using ")))
-
-
-def _joined_rows(tokens: Tokens) -> list[Token]:
-    """The tokens without alignment, where a row that begins a new equation follows a comma."""
-    found: list[Token] = []
-    for row in between(tokens, r"\\"):
-        row = [_unaligned(token) for token in row if not token.is_mark("&") and not _is_remark(token)]
-        while row and row[0].is_mark(r"\quad"):
-            del row[0]
-        is_continued = bool(found and row) and (
-            found[-1].is_mark(*_CONTINUING) or row[0].is_mark(*_CONTINUING)
-        )
-        if is_continued:
-            while found[-1].is_mark(r"\quad", ","):
-                found.pop()
-            if found[-1].is_mark("*", "=") and row[0].text == found[-1].text:
-                found.pop()  # some repeat the sign on both rows
-        elif found and _has_verb(row) and _has_verb(found):
-            found.append(Token("mark", ";"))
-        found += row
-    return found
-
-
-def _unaligned(token: Token) -> Token:
-    """A bracket that spans rows, on one row."""
-    if token.kind != "bracket":
-        return token
-    return token._replace(
-        parts=tuple(_unaligned(x) for x in token.parts if not x.is_mark("&", r"\\", r"\quad"))
-    )
-
-
-def _clauses(tokens: Tokens) -> Iterator[tuple[list[Token], bool]]:
-    """Each clause, and whether a word such as "for" has come before it. A list of names stays together."""
-    is_condition, held = False, list[Token]()
-    run: list[Token] = []
-    tokens = [*_joined_rows(tokens), Token("mark", ";")]
-    for at, token in enumerate(tokens):
-        is_gap = token.is_mark(r"\quad") and any(x.is_mark(*_CONTINUING) for x in tokens[at - 1 : at + 2])
-        is_listed = token.is_mark(",") and _continues_list(run, tokens[at + 1 :])
-        if is_listed or not (token.is_mark(*_PUNCTUATION) or _is_prose(token)):
-            run.append(token)
-        elif not is_gap or not run:
-            if len(run) == 1 and run[0].opens("(", "[") and _has_verb(run[0].parts):
-                yield from ((clause, True) for clause, _ in _clauses(run[0].parts))
-            elif run and _has_verb(run):
-                yield [*held, *run], is_condition
-                held = []
-            elif run:
-                held += [*run, Token("mark", ",")]
-            run = []
-            is_condition |= token.is_mark(r"\forall") or (_is_prose(token) and token.text != "and")
-    if held:
-        yield held[:-1], is_condition
-
-
-def _continues_list(run: Tokens, rest: Tokens) -> bool:
-    """Whether a comma stands within n = 0, 1, 2, …"""
-    item = split(rest, lambda token: token.is_mark(*_PUNCTUATION))[0]
-    is_item = len(item) == 1 and (item[0].kind == "number" or item[0].is_mark(r"\dots"))
-    return any(x.is_mark("=") for x in run) and (
-        is_item or (run[-1].is_mark(r"\dots") and not _has_verb(item))
-    )
 
 
 class _Text:
@@ -178,35 +93,49 @@ class _Text:
 
     def reading(self, is_formula: bool) -> Reading:
         claims: list[Tokens] = []
-        conditions: list[tuple[str, Tokens, bool]] = []
+        conditions: list[tuple[str, Tokens]] = []
         for text, tokens in self.tokens.items():
             with located(f"LaTeX {excerpt(text)}"):
-                first, *_ = split(tokens, lambda x: x.is_mark(",", r"\quad") or _is_prose(x))
+                first, *_ = split(tokens, lambda x: x.is_mark(",", r"\quad") or is_prose(x))
                 if is_formula and text == self.claim:
-                    claims.append([x for x in _joined_rows(first) if not x.is_mark(".")])
+                    claims.append([x for x in joined_rows(first) if not x.is_mark(".")])
                     tokens = tokens[len(first) :]
-                for clause, is_condition in _clauses(tokens):
-                    if (
-                        text != self.claim
-                        or is_condition
-                        or (claims and (is_formula or _is_condition(clause)))
-                    ):
-                        conditions.append((text, clause, text == self.claim or is_condition))
+                for clause, is_condition in clauses_of(tokens):
+                    is_aside = bool(claims) and (
+                        is_formula or reads_as_condition(clause) or _defines(clause, claims)
+                    )
+                    if text != self.claim or is_condition or is_aside:
+                        conditions.append((text, clause))
                     else:
                         claims.append(clause)
-        conditions.sort(key=lambda each: _urgency(each[1]))
-        for text, clause, may_define in conditions:
-            with located(f"LaTeX {excerpt(text)}"):
-                self._assume(clause, may_define)
+        while len(claims) > 1 and _defines(claims[0], claims[1:]):
+            conditions.append((self.claim, claims.pop(0)))
+        self._assume_all(sorted(conditions, key=lambda each: urgency(each[1])))
         if self.claim not in self.tokens:
-            return Reading(parsed(self.claim), self._finished(self.scope.assumptions), self.naturals)
+            return Reading(
+                self._finished([parsed(self.claim)])[0], self._finished(self.scope.assumptions), self.naturals
+            )
         with located(f"LaTeX {excerpt(self.claim)}"):
             if not claims:
                 raise FormulaError("it claims nothing. Give an equation or an inequality.")
             found = [self._side(claims[0])] if is_formula else list(map(self._chain, claims))
             (whole,) = self._finished([trees.conjunction(found)])
             self._check_variables(whole)
+        self._widen_to_arrays(free_names(whole))
         return Reading(self._with_euler(whole), self._finished(self.scope.assumptions), self.naturals)
+
+    def _assume_all(self, conditions: list[tuple[str, Tokens]]) -> None:
+        """In order, but a definition waits for those of the names in it, which may be arrays."""
+        while conditions:
+            defined = {sides[0][0].text for _, clause in conditions if (sides := definition(clause))}
+            ready = (
+                at
+                for at, (_, clause) in enumerate(conditions)
+                if not (sides := definition(clause)) or not (_letters(sides[1]) - {clause[0].text}) & defined
+            )
+            text, clause = conditions.pop(next(ready, 0))
+            with located(f"LaTeX {excerpt(text)}"):
+                self._assume(clause)
 
     def _side(self, tokens: Tokens) -> SyntaxTree:
         """A formula to evaluate, which may follow its name, as in Z = …"""
@@ -243,6 +172,13 @@ class _Text:
             found = [trees.substituted(condition, self.definitions) for condition in found]
         return found
 
+    def _widen_to_arrays(self, used: set[str]) -> None:
+        """An assumption on a_i, where the claim has only the array a, is on each element."""
+        for name in self.scope.assumed - used:
+            array, _, index = name.rpartition("_")
+            if self.scope.shapes.get(array) and index in ("i", "j", "k"):
+                self.definitions[name] = trees.name(array)
+
     def _check_variables(self, claim: SyntaxTree) -> None:
         if loose := sorted(free_names(claim) & self.scope.laws.keys()):
             raise FormulaError(rf"{loose[0]} is random, but stands outside \mathbb{{E}}. Put it in one.")
@@ -262,22 +198,29 @@ class _Text:
         )
         return claim if is_parameter else trees.substituted(claim, {"gamma": trees.name("EulerGamma")})
 
-    def _assume(self, clause: Tokens, may_define: bool) -> None:
-        verb = next((x for x in clause if x.is_mark(*_VERBS) or _is_wholeness(x)), None)
+    def _assume(self, clause: Tokens) -> None:
+        verb = next((x for x in clause if x.is_mark(*VERBS) or wholeness(x)), None)
         if verb is None:
             raise FormulaError(f"{spelled(clause):.80} says nothing that is true or false. Leave it out.")
         at, scope = clause.index(verb), self.scope
         subjects, rest = between(clause[:at], ","), clause[at + 1 :]
-        scope.is_declaring = verb.text not in notation.RELATIONS or may_define
+        if (sides := definition(clause)) and sides[0][-1].opens("(") and not laws.is_bare_law(rest):
+            key = [x for token in sides[0][:-1] for x in token.parts or [token] if not x.is_mark("_")]
+            scope.functions[spelled(key)] = sides[0][-1].parts, rest
+            if len(rest) == 2 and laws.is_family(rest[0]):  # as a density, it names its distribution too
+                with suppress(FormulaError):
+                    scope.named_laws[clause[0].text] = laws.law(self.formula, rest)
+            return
+        subjects = [sides[0][:-1]] if sides and sides[0][-1].opens("(") else subjects
+        scope.is_declaring = verb.text not in notation.RELATIONS or bool(sides)
         try:
             names = list(map(self.formula.read, subjects))
         finally:
             scope.is_declaring = False
-        is_law = (
-            bool(rest) and rest[-1].opens("(") and functions.is_family(rest[0]) and rest[0].kind == "word"
-        )
-        if verb.text == r"\sim" or (verb.text == "=" and is_law):
-            scope.laws |= {name.text: functions.law(self.formula, rest) for name in names}
+        if verb.text == r"\sim":
+            scope.laws |= {name.text: laws.law(self.formula, rest) for name in names}
+        elif sides and laws.is_bare_law(rest):
+            scope.named_laws[names[0].text] = laws.law(self.formula, rest)
         elif verb.text == r"\in":
             scope.assume(condition for name in names for condition in self._member(name, rest))
         elif verb.text == r"\succ" and spelled(rest) == "0":
@@ -285,14 +228,11 @@ class _Text:
                 size = scope.shape(name)[:1] or (scope.only_size(name.text),)
                 scope.assumptions = [x for x in scope.assumptions if x != call("matrix", name, *size * 2)]
                 scope.assume([call("positive_definite", name, *size)])
-        elif verb.kind == "word":
-            template = {"even": "integer(n/2)", "odd": "integer((n + 1)/2)"}.get(
-                verb.text.split()[-1], "integer(n)"
-            )
-            scope.assume(filled(template, n=name) for name in names)
+        elif template := wholeness(verb):
+            scope.assume(part for name in names for part in trees.conjuncts(filled(template, n=name)))
         elif verb.text == "=" and any(x.is_mark(r"\dots") for x in rest):
             scope.assume(condition for name in names for condition in self._counted(name, rest))
-        elif verb.text == "=" and may_define and len(names) == 1 and trees.is_variable(names[0]):
+        elif sides and trees.is_variable(names[0]):
             self.definitions[names[0].text] = value = self.formula.read(rest)
             scope.shapes[names[0].text] = scope.shape(value)
             scope.assumed.add(names[0].text)
@@ -359,15 +299,14 @@ class _Text:
         return found
 
 
-def _is_condition(clause: Tokens) -> bool:
-    """Whether a clause after the first is a condition of the claim, and not a further claim."""
-    if any(token.is_mark(r"\in", r"\sim", r"\succ", r"\dots") or _is_wholeness(token) for token in clause):
-        return True
-    has_operator = any(x.is_mark(r"\int", r"\sum", r"\prod", r"\lim") for run in walk(clause) for x in run)
-    return not has_operator and not any(token.is_mark("=") for token in clause)
+def _letters(tokens: Tokens) -> set[str]:
+    return {token.text for run in walk(tokens) for token in run if token.kind in ("letter", "word")}
 
 
-def _urgency(clause: Tokens) -> int:
-    """Sizes come first, then what needs a size, then comparisons, and last what may use them all."""
-    order = (r"\in", r"\succ", "<", "<=", ">", ">=", "!=")
-    return next((at for at, mark in enumerate(order) if any(x.is_mark(mark) for x in clause)), len(order))
+def _defines(clause: Tokens, claims: Sequence[Tokens]) -> bool:
+    """Whether an equation says what a name in the others is."""
+    if (sides := definition(clause)) is None:
+        return False
+    name = [token for token in sides[0] if not token.opens("(")]
+    runs = (run for claim in claims for run in walk(claim))
+    return any(list(run[at : at + len(name)]) == name for run in runs for at in range(len(run)))

@@ -49,7 +49,7 @@ def spelled(tokens: Iterable[Token]) -> str:
     texts = []
     for kind, text, parts, closing, *_ in tokens:
         text = f"\\{text}" if kind == "word" or text in notation.GREEK else text
-        texts.append(f"{text}{' ' * text[-1].isalpha() * (len(text) > 1)}{spelled(parts)}{closing}")
+        texts.append(f"{text}{' ' * text[-1:].isalpha() * (len(text) > 1)}{spelled(parts)}{closing}")
     return "".join(texts).strip()
 
 
@@ -63,6 +63,20 @@ def split(tokens: Tokens, is_cut: Callable[[Token], bool]) -> list[list[Token]]:
 
 def between(tokens: Tokens, *marks: str) -> list[list[Token]]:
     return split(tokens, lambda token: token.is_mark(*marks))
+
+
+def is_d(token: Token) -> bool:
+    return token.text in ("d", r"\partial") and not token.parts
+
+
+def derivative_variables(denominator: Tokens) -> list[Tokens]:
+    """The variables under a derivative's line, each with any order; none if it is a plain denominator."""
+    if len(denominator) < 2 or not is_d(denominator[0]) or denominator[1].kind != "letter":
+        return []
+    runs: list[list[Token]] = []
+    for token in denominator:
+        runs.append([]) if is_d(token) else runs[-1].append(token)
+    return list(runs)
 
 
 def walk(tokens: Tokens) -> Iterator[Tokens]:
@@ -217,6 +231,8 @@ class _Nesting:
             body, mark = self.argument(), self.take()
             self.argument() if mark in ("_", "^") else self.give_back([mark])
             self.give_back(body)
+        elif piece in (r"\eqno", r"\leqno"):  # the rest is the equation's number
+            self.pieces.clear()
         elif piece == r"\begin":
             return self.environment("".join(self.argument()).rstrip("*"))
         elif piece == r"\left":
@@ -231,7 +247,7 @@ class _Nesting:
             return _upright(self.argument(), self.nested)
         elif piece in (*notation.BOLD, *notation.DECORATIVE) or piece[1:] in notation.ACCENTS:
             argument = self.argument()
-            if argument[0] in (*notation.BOLD, *notation.UPRIGHT) and len(argument) == 1:
+            if len(argument) == 1 and argument[0] in (*notation.BOLD, *notation.UPRIGHT):
                 argument += ["{", *self.argument(), "}"]
             return self.styled(piece, self.nested(argument))
         elif piece not in notation.IGNORED and piece not in (r"\end", r"\right"):
