@@ -16,9 +16,8 @@ from symbcpd.formats.claims import read_claims
 from symbcpd.formats.output import check_destination
 from symbcpd.progress import waiting
 from symbcpd.proof.checker.proofs import PROVED, REFUTED, UNDECIDED
-from symbcpd.proof.checker.statements import read_statement
 from symbcpd.proof.networks import worst
-from symbcpd.proof.prover import DEFAULT_SECONDS, ClaimError, checked_seconds
+from symbcpd.proof.prover import DEFAULT_SECONDS, ClaimError, attempt_at, checked_seconds
 from symbcpd.proof.statements.offers import hints_from
 from symbcpd.proof.statements.stating import stated
 from symbcpd.report.document import Block, Section
@@ -101,7 +100,7 @@ def prove_file(path: str | os.PathLike[str], *, seconds: float = DEFAULT_SECONDS
         for each in file.claims:
             with located(f"claim {each.name!r:.80}"):
                 statements.append(stated(each.claim, each.assume, shared=file.assume, macros=file.macros))
-                read_statement(statements[-1].claim, tuple(statements[-1].assumptions))
+                attempt_at(statements[-1].claim, tuple(statements[-1].assumptions))
                 hints_from(each.substitute, ())
         for each, statement in zip(file.claims, statements, strict=True):
             with located(f"claim {each.name!r:.80}"):

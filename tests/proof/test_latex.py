@@ -77,6 +77,7 @@ def test_typography_changes_nothing(typeset):
         (r"\mathbb{E}|X| = 1, X \sim \chi^2_k", "Expectation(Abs(X), X, ChiSquared(k)) == 1"),
         (r"\frac{\partial}{\partial\sigma^2} \sigma^4 = 1", "Derivative(sigma^4, sigma)/(2*sigma) == 1"),
         (r"\int\cdots\int x_1\,dx_1 \cdots dx_n = 1", "Integral(x[0], (x, Reals(n))) == 1"),
+        (r"\ln x < x, \quad x < e^x, \quad x > 0", "log(x) < x & x < exp(x) if x > 0"),
         (r"\mathbb{1}[x>0] = 1", "Piecewise((1, x > 0), (0, True)) == 1"),
         (
             r"y = \begin{cases} x, & \text{if } x \ge 0,\\ 0 & \text{otherwise.}\end{cases}",

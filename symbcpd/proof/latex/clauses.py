@@ -102,12 +102,21 @@ def _continues_list(run: Tokens, rest: Tokens) -> bool:
     )
 
 
-def reads_as_condition(clause: Tokens) -> bool:
-    """Whether a clause after the first is a condition of the claim, and not a further claim."""
+def reads_as_condition(clause: Tokens, display: Tokens) -> bool:
+    """Whether a clause after the first is a condition of the claim, and not a further claim.
+
+    A comparison is one if it is algebraic, and either plain or without a row of the `display` to itself.
+    """
     if any(token.is_mark(r"\in", r"\sim", r"\succ", r"\dots") or wholeness(token) for token in clause):
         return True
-    has_operator = any(x.is_mark(r"\int", r"\sum", r"\prod", r"\lim") for run in walk(clause) for x in run)
-    return not has_operator and not any(token.is_mark("=") for token in clause)
+    parts = [token for run in walk(clause) for token in run if token.text != "Re"]
+    if any(
+        x.is_mark("=", r"\int", r"\sum", r"\prod", r"\lim") or x.kind == "word" or x.text == "e"
+        for x in parts
+    ):
+        return False
+    rows = ([x for x in row if not x.is_mark("&", *_PUNCTUATION)] for row in between(display, r"\\"))
+    return list(clause) not in rows or not any(x.is_mark("^", "+", r"\frac", r"\sqrt") for x in parts)
 
 
 def urgency(clause: Tokens) -> int:

@@ -102,7 +102,9 @@ class _Text:
                     tokens = tokens[len(first) :]
                 for clause, is_condition in clauses_of(tokens):
                     is_aside = bool(claims) and (
-                        is_formula or reads_as_condition(clause) or _defines(clause, claims)
+                        is_formula
+                        or reads_as_condition(clause, tokens)
+                        or _defines(clause, [*claims, *(each for _, each in conditions)])
                     )
                     if text != self.claim or is_condition or is_aside:
                         conditions.append((text, clause))

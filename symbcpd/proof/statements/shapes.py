@@ -41,6 +41,8 @@ def shape_of(tree: SyntaxTree, shapes: Mapping[str, Shape]) -> Shape:
         return shape_of(parts[0], {**shapes, **bound_shapes(tree, shapes)})
     if kind == "call" and text in ("KL", "Entropy", "pdf"):
         return ()
+    if kind == "call" and text == "Piecewise" and parts and parts[0].parts:
+        return shape_of(parts[0].parts[0], shapes)
     found = [shape_of(part, shapes) for part in parts]
     if kind == "index":
         return found[0][len(parts) - 1 :]
