@@ -79,14 +79,20 @@ class Case(NamedTuple):
         """What is wrong with a result, if anything."""
         if found.guarantee not in ("exact", "enclosed") or found.digits < 30:
             return f"{self}: only {found}"
-        slack = abs(truth) * oracle.mp.mpf("1e-31") + oracle.mp.mpf("1e-38") if truth < oracle.inf else 0
-        is_near = found.value == truth or abs(truth - found.value) <= slack
-        if not (is_near and found.lower <= truth + slack and truth - slack <= found.upper):
-            return f"{self}: {found}, but mpmath gives {truth}"
+        if _differs(found, truth):  # mpmath's own estimate of its error is at times too low
+            with oracle.mp.workdps(60):
+                if _differs(found, truth := self.reference()):
+                    return f"{self}: {found}, but mpmath gives {truth}"
         return None
 
     def __str__(self):
         return f"{self.name}{f'[{self.order}]' if self.order else ''}({text_of(*self.p)}, {text_of(*self.q)})"
+
+
+def _differs(found, truth):
+    slack = abs(truth) * oracle.mp.mpf("1e-31") + oracle.mp.mpf("1e-38") if truth < oracle.inf else 0
+    is_near = found.value == truth or abs(truth - found.value) <= slack
+    return not (is_near and found.lower <= truth + slack and truth - slack <= found.upper)
 
 
 def cases(seed):
