@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import sympy as sp
@@ -213,7 +213,7 @@ def mutual_information(
     """`Model.mutual_information`."""
     from symbcpd.inference.compare import information
 
-    network, states, known = model.network, {}, {}
+    network, states, known = model.network, dict[str, int](), dict[sp.Basic, sp.Basic]()
     if network.dynamic:
         raise ModelError(
             "the model is dynamic. Ask `model.unroll(T)`, whose nodes are named as in 'Rain[0]'."
@@ -237,7 +237,7 @@ def mutual_information(
             known |= {symbol: symbolic(each) for symbol, each in elements if each == each}
 
     def ask(names: tuple[str, ...], exact: bool) -> tuple[Any, Any]:
-        found = model.query([names], evidence, exact=exact)[names]
+        found = model.query([names], evidence, exact=exact)[cast(str, names)]
         return found.probabilities, found.stderr
 
     return in_unit(

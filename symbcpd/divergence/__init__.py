@@ -3,9 +3,9 @@
 - The questions: `measures` (the table), `pairs` (any measure of two distributions), `kl`, `entropy`. Their
   options and results: `result`.
 - Preparing p and q: `shares` (the components of both), `shapes` (point masses and smooth intervals),
-  `densities` (checks of a `Density`), `signs`.
+  `regions` (the same with symbols), `densities` (checks of a `Density`), `signs`.
 - A *comparison* (`comparisons`) gives the total of any *term* (`integrands/`) over some part of the space:
   `tables` (finite sums), `scalar` (proved quadrature), `chernoff` (closed forms and contour integrals),
   `gaussian/` and `vectors/`.
-- Formulas: `closed` (by the prover), `convergence` (their conditions).
+- Formulas: `closed` (by the prover), `convergence` (their conditions), `cases` (their special cases).
 """

@@ -13,8 +13,9 @@ from symbcpd.divergence.convergence import Convergence, convergence
 from symbcpd.divergence.integrands.base import Term
 from symbcpd.divergence.integrands.log_ratios import LOG_RATIO, CrossEntropy, LogRatio
 from symbcpd.divergence.integrands.powers import Overlap
+from symbcpd.divergence.regions import Region, is_positive, negative_factors, regions
 from symbcpd.divergence.result import Closed, Divergence, PrecisionRequest, exactly
-from symbcpd.divergence.shapes import Region, is_positive, negative_factors, plain_log, regions
+from symbcpd.divergence.shapes import plain_log
 from symbcpd.divergence.signs import at_most, known_order, known_sign, vanishing_factors
 from symbcpd.errors import Error, FormulaError, ModelError
 from symbcpd.network.constraints import checked

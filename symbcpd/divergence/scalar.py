@@ -110,7 +110,8 @@ class Intervals(Comparison):
                 continue
             integrand.boxes_left = _BOXES * is_cheap
             cuts = _first_cuts(integrand, bits) if is_cheap and chart.stop is None else [chart.start]
-            yield from (Segment(integrand, *ends, tail) for ends in pairwise([*cuts, chart.stop]))
+            yield from (Segment(integrand, start, stop) for start, stop in pairwise(cuts))
+            yield Segment(integrand, cuts[-1], chart.stop, tail)
 
     def largest_ratio(self, bits: int) -> TrialValue | sp.Expr:
         within = [each for each in self.intervals if each.parts.sides()[0]]

@@ -207,6 +207,8 @@ def _log_erfc_on(z: acb) -> tuple[acb, acb]:
 def _series_log_erfc(x: Any) -> Any:
     """By the equation g'' = -g' (g' + 2 z) of g = log erfc, from g and g' at the first coefficient."""
     z = x[0]
+    value: Any
+    slope: Any
     if z.imag.is_zero():  # both are monotone
         ends = z.real.lower(), z.real.upper()
         logs = list(map(_log_erfc, ends))

@@ -172,7 +172,7 @@ class QuadraturePlan(NamedTuple):
             with precision(max(panel.bits, self.bits)):
                 parts.append(panel.value(deadline))
         with precision(max(self.bits, *(panel.bits for panel in self.panels), 0) + 64):
-            return sum(parts)
+            return sum(parts, _NOTHING)
 
     def evaluate_in_mpmath(self, deadline: Deadline) -> Any:
         """The same rules, with every value and sum formed by mpmath."""

@@ -52,11 +52,13 @@ def bind(tree: Tree, arithmetic: Arithmetic) -> Callable[[Any], Any]:
     """
     if (program := vars(tree).get("program")) is None:
         program = vars(tree)["program"] = _Program(tree)
-    branches = [_branch(*(bind(part, arithmetic) for part in each), arithmetic) for each in program.branches]
+    branches = [_branch(each, arithmetic) for each in program.branches]
     return program.make(arithmetic.functions, branches, *map(arithmetic.constant, program.constants))
 
 
-def _branch(test: Any, above: Any, below: Any, arithmetic: Arithmetic) -> Callable[[Any], Any]:
+def _branch(parts: tuple[Tree, ...], arithmetic: Arithmetic) -> Callable[[Any], Any]:
+    test, above, below = (bind(part, arithmetic) for part in parts)
+
     def branch(x: Any) -> Any:
         if (side := arithmetic.is_positive(test(x))) is None:
             return arithmetic.either(above(x), below(x))

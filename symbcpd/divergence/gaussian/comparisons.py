@@ -124,8 +124,8 @@ def in_floats(term: Term, log_p: np.ndarray, log_q: np.ndarray) -> np.ndarray:
     if not isinstance(term, Overlap):
         return np.maximum(p - q, 0) if term.is_gap else np.minimum(p, q)
     if isinstance(term, ShannonGap | ShannonOverlap):
-        parts = (np.where(mass > 0, -mass * log, 0) for mass, log in ((p, log_p), (q, log_q)))
-        return (math.log(2) - sum(parts)) / 2 if term.is_gap else sum(parts) / 2
+        entropy = -np.where(p > 0, p * log_p, 0) - np.where(q > 0, q * log_q, 0)
+        return (math.log(2) - entropy) / 2 if term.is_gap else entropy / 2
     order = float(term.order)
     overlap = np.exp(order * log_p + (1 - order) * log_q) if order else q * (p > 0)
     return q - p + (p - overlap) / (1 - order) if isinstance(term, PowerGap) else overlap

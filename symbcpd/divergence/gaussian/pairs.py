@@ -1,6 +1,6 @@
 """Two single Gaussians of full rank, in any number of dimensions, under every measure."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sympy as sp
 from flint import acb, arb, ctx, fmpq_mat, fmpq_poly
@@ -161,7 +161,7 @@ def _roots(polynomial: fmpq_poly) -> list[tuple[arb, int]]:
     """The roots, which are real, with 0 as an exact ball."""
     zeros = next(at for at, coefficient in enumerate(polynomial.coeffs()) if coefficient != 0)
     with precision(ctx.prec + 8 * polynomial.degree()):
-        others = fmpq_poly(polynomial.coeffs()[zeros:]).complex_roots()
+        others: list[Any] = fmpq_poly(polynomial.coeffs()[zeros:]).complex_roots()
     return [(arb(0), zeros)] * bool(zeros) + [(root.real, count) for root, count in others]
 
 

@@ -2,15 +2,13 @@
 
 import math
 
-import sympy as sp
-from flint import arb, ctx
+from flint import arb, ctx, fmpq
 
 from symbcpd.divergence.gaussian.algebra import Normal
 from symbcpd.divergence.gaussian.space import outer_cuts, whitened
 from symbcpd.divergence.integrands.powers import Overlap
 from symbcpd.divergence.result import PrecisionRequest, TrialValue
 from symbcpd.divergence.shares import Shares
-from symbcpd.quadrature.charts import as_fmpq
 from symbcpd.quadrature.panels import Segment, plan
 from symbcpd.quadrature.rules import sampled_integral
 from symbcpd.quadrature.trees import Tree
@@ -67,5 +65,5 @@ class _Lines:
             radius = math.sqrt(self.nats / float(curvature))
             ends += [math.floor(mean - radius), math.ceil(mean + radius)]
         integrand = self.term.integrand(list(zip(trees, self.shares.values(), strict=True)))
-        segment = Segment(integrand, *(as_fmpq(sp.Integer(end)) for end in (min(ends), max(ends))))
+        segment = Segment(integrand, fmpq(int(min(ends))), fmpq(int(max(ends))))
         return plan([segment], bits, self.deadline, _SPARE_BITS, known).evaluate(self.deadline)

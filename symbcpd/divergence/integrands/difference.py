@@ -209,7 +209,7 @@ class _Crossing(PairIntegrand):
         def log_sum(side: Side) -> Any:
             terms = [logs[at] + log for at, _, log in side]
             top, *others = sorted(terms, key=lambda term: value(term).mid(), reverse=True)
-            return top + reduce(add, ((term - top).exp() for term in others), 1).log() if others else top
+            return top + (1 + reduce(add, ((term - top).exp() for term in others))).log() if others else top
 
         above, below = self._sides
         return log_sum(above) - log_sum(below)
