@@ -170,7 +170,8 @@ def _sum(term, p, q):
         if total == inf or (k > 200 and last > 1e300):
             return inf
         if k > last_end and max(logs) < -20 and abs(last) <= abs(total) * mp.eps * 1e3:
-            return total
+            far = [each.log_density(10**9, None) if each.hi == inf else -inf for each in (p, q)]
+            return total if abs(term(*far)) < 1 else inf  # it may rise again
     raise ArithmeticError("the sum has not settled")
 
 
