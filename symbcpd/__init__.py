@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from symbcpd.api.evaluation import Evaluation, Normaliser, evaluate, normalise
     from symbcpd.api.fit import Fit
     from symbcpd.api.kernel import Kernel
+    from symbcpd.api.lambdify import CompiledFunction, lambdify
     from symbcpd.api.learn import Learned, learn
     from symbcpd.api.model import Model, examples, load
     from symbcpd.api.node import ModelNode
@@ -64,6 +65,7 @@ _HOMES = {
     "evaluation": ("Evaluation", "Normaliser", "evaluate", "normalise"),
     "fit": ("Fit",),
     "kernel": ("Kernel",),
+    "lambdify": ("CompiledFunction", "lambdify"),
     "learn": ("Learned", "learn"),
     "model": ("Model", "examples", "load"),
     "node": ("ModelNode",),
@@ -82,6 +84,7 @@ __all__ = [
     "Beliefs",
     "CollapseError",
     "CollapseWarning",
+    "CompiledFunction",
     "DataError",
     "DataWarning",
     "Divergence",
@@ -122,6 +125,7 @@ __all__ = [
     "hellinger",
     "jensen_shannon",
     "kl",
+    "lambdify",
     "learn",
     "load",
     "load_proof",

@@ -2,5 +2,7 @@
 
 Write a program with `ir` (start at `ir/program.py`), and run it with `runners`. For native code, `passes`
 rewrite it, `loops` lowers it to loops over vectors, and `llvm` compiles those. `backends` interpret it, or
-print it as NumPy or C. `callables.vectorise` makes a NumPy function of a lone formula.
+print it as NumPy or C. `special` has the functions that C lacks.
+
+`formulas` compiles lone formulas, for `lambdify`; `callables.vectorise` is its light twin on NumPy.
 """

@@ -1,7 +1,7 @@
 """SymPy formulas as vectorised NumPy functions, printed as the formulas of kernels are."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,8 @@ from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.totals import Total
 
 
-class _OverArrays(Reducer):
-    """Takes each symbol for a tensor, and calls SciPy for the functions that C lacks."""
+class OverScalars(Reducer):
+    """Takes each symbol for a tensor without axes."""
 
     def __init__(self, tensors: Mapping[sp.Basic, Tensor]) -> None:
         super().__init__(frozenset())
@@ -27,10 +27,23 @@ class _OverArrays(Reducer):
     def _reduce(self, expr: sp.Basic) -> sp.Basic:
         return self._tensors[expr][()] if expr in self._tensors else super()._reduce(expr)
 
+
+class _OverArrays(OverScalars):
+    """Calls SciPy for those functions that C lacks and it has."""
+
     def _function(self, expr: sp.Expr) -> sp.Basic:
         if (entry := entry_of(expr)) and entry.numpy and not entry.c:
             return Apply(entry.numpy, *map(self._real, expr.args))
         return super()._function(expr)
+
+
+def in_numpy(inputs: Iterable[Tensor], plain: Sequence[sp.Basic]) -> Callable[..., tuple[Any, ...]]:
+    """A function that takes an array for each of these scalar tensors, and gives each formula's value."""
+    scope = NumpyScope()
+    head = f"def formula({', '.join(map(scope.name, inputs))}):"
+    printer = NumpyFormula(scope, sp.Tuple(*plain))
+    result = f"return {tuple_of(map(printer.source, plain))}"
+    return scope.execute([head, *indent([*printer.assignments, result])])["formula"]
 
 
 def vectorise(arguments: Sequence[sp.Expr], expr: sp.Expr | Sequence[sp.Expr]) -> Callable[..., np.ndarray]:
@@ -52,12 +65,9 @@ def vectorise(arguments: Sequence[sp.Expr], expr: sp.Expr | Sequence[sp.Expr]) -
         raise FormulaError(f"{min(map(str, free))!r} has no value. Give it one first.")
     if any(part.has(Total) for part in outputs):
         return _as_program(symbols, outputs, several)
-    scope, tensors = NumpyScope(), {symbol: Tensor(symbol.name) for symbol in symbols}
-    head = f"def formula({', '.join(map(scope.name, tensors.values()))}):"
+    tensors = {symbol: Tensor(symbol.name) for symbol in symbols}
     plain = [convert(part, "real") for part in map(_OverArrays(tensors), outputs)]
-    printer = NumpyFormula(scope, sp.Tuple(*plain))
-    result = f"return {tuple_of(map(printer.source, plain))}"
-    formula = scope.execute([head, *indent([*printer.assignments, result])])["formula"]
+    formula = in_numpy(tensors.values(), plain)
 
     def function(*values: Any) -> np.ndarray:
         arrays = [np.asarray(value, dtype=float) for value in values]

@@ -176,7 +176,7 @@ class Reducer:
         if isinstance(expr, sp.Expr) and expr.is_number and (number := _number(expr)) is not None:
             return number
         if expr.is_Add:
-            return _fold("add", [_fold("add", list(map(self, each))) for each in self._in_groups(expr.args)])
+            return fold("add", [fold("add", list(map(self, each))) for each in self._in_groups(expr.args)])
         if expr.is_Mul:
             return self._product(expr.args)
         if expr.is_Pow:
@@ -214,7 +214,7 @@ class Reducer:
         for group in self._in_groups(factors):
             above = result + [self(factor) for factor in group if not _is_divisor(factor)]
             below = [self._power(factor.base, -factor.exp) for factor in group if _is_divisor(factor)]
-            product = _fold("mul", above or [_ONE])
+            product = fold("mul", above or [_ONE])
             for divisor in below:
                 product = Apply("div", convert(product, "real"), divisor)
             result = [product]
@@ -224,7 +224,7 @@ class Reducer:
         x = self._real(base)
         if not (exponent.is_Rational and exponent.q <= 2 and 0 < exponent <= _LARGEST_UNROLLED_POWER):
             return Apply("pow", x, self._real(exponent))
-        return _fold("mul", [x] * int(exponent) + [Apply("sqrt", x)] * (exponent.q - 1))
+        return fold("mul", [x] * int(exponent) + [Apply("sqrt", x)] * (exponent.q - 1))
 
     def _condition(self, expr: sp.Basic) -> sp.Basic:
         if isinstance(expr, sp.Ne) and isinstance(expr.lhs, Missing) and expr.rhs == 0:
@@ -235,7 +235,7 @@ class Reducer:
         if isinstance(expr, sp.Not):
             return Apply("not", self._truth(expr.args[0]))
         if isinstance(expr, sp.And | sp.Or):
-            return _fold(type(expr).__name__.lower(), list(map(self._truth, expr.args)))
+            return fold(type(expr).__name__.lower(), list(map(self._truth, expr.args)))
         return self(expr.to_nnf(simplify=False))
 
     def _missing(self, expr: sp.Expr) -> sp.Basic:
@@ -248,7 +248,7 @@ class Reducer:
         if isinstance(expr, Routine):
             return Apply(expr.args[0], *map(self._real, expr.args[1:]))
         if isinstance(expr, sp.Min | sp.Max):
-            return _fold(type(expr).__name__.lower(), list(map(self, expr.args)))
+            return fold(type(expr).__name__.lower(), list(map(self, expr.args)))
         if isinstance(expr, sp.Abs):
             return Apply("abs", self(expr.args[0]))
         if isinstance(expr, IfNegative):
@@ -315,12 +315,12 @@ def _alike(a: sp.Basic, b: sp.Basic) -> tuple[sp.Basic, sp.Basic]:
     return convert(a, kind), convert(b, kind)
 
 
-def _fold(op: str, parts: Sequence[sp.Basic]) -> sp.Basic:
+def fold(op: str, parts: Sequence[sp.Basic]) -> sp.Basic:
     """`op` of all parts as a balanced tree, so that a long sum is neither slow nor deep."""
     if len(parts) == 1:
         return parts[0]
     half = (len(parts) + 1) // 2
-    a, b = _fold(op, parts[:half]), _fold(op, parts[half:])
+    a, b = fold(op, parts[:half]), fold(op, parts[half:])
     for first, second in ((a, b), (b, a)):
         if op == "add" and isinstance(second, Apply) and second.op == "neg":
             return Apply("sub", *_alike(first, *second.operands))
@@ -332,7 +332,7 @@ def first_that_holds(branches: Sequence[tuple[sp.Basic, sp.Basic]]) -> sp.Basic:
     if len(branches) == 1:
         return branches[0][1]
     half = 1 if len(branches) <= _LONGEST_CHAIN else len(branches) // 2
-    is_early = _fold("or", [condition for condition, _ in branches[:half]])
+    is_early = fold("or", [condition for condition, _ in branches[:half]])
     return Apply("where", is_early, *_alike(*map(first_that_holds, (branches[:half], branches[half:]))))
 
 

@@ -18,7 +18,7 @@ Emit = Callable[..., Operand]
 """A `Builder.apply`, which each expansion takes before its operands."""
 
 # The high part of log 2 ends in zeros, so that its product with an exponent is exact.
-_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+LN2_HIGH, LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 # exp(r) for |r| <= log(2) / 2
 _EXP = (
     *(1.0, 1.0000000000000056, 0.4999999999999798, 0.16666666666564545),
@@ -39,7 +39,7 @@ def _bits(x: float) -> int:
     return struct.unpack("q", struct.pack("d", x))[0]
 
 
-def _polynomial(do: Emit, x: Operand, coefficients: Sequence[float]) -> Operand:
+def polynomial(do: Emit, x: Operand, coefficients: Sequence[float]) -> Operand:
     """By second-order Horner's rule: the even and the odd powers apart, which halves the latency."""
     square = do("mul", x, x)
     halves = []
@@ -65,18 +65,18 @@ def _exp(do: Emit, x: Operand) -> Operand:
     """Results below 2^-1021 may be 0: many processors stall on subnormals."""
     # Half the power, since 2^1024 is not a float.
     half, rest = _power_and_rest(do, do("min", 710.0, x), less=1)
-    return do("mul", _polynomial(do, rest, [2 * coefficient for coefficient in _EXP]), half)
+    return do("mul", polynomial(do, rest, [2 * coefficient for coefficient in _EXP]), half)
 
 
 def _expm1(do: Emit, x: Operand) -> Operand:
     """Taylor's series near 0, where the subtraction would cancel."""
-    near = do("mul", x, _polynomial(do, x, [1 / math.factorial(n) for n in range(1, 15)]))
+    near = do("mul", x, polynomial(do, x, [1 / math.factorial(n) for n in range(1, 15)]))
     return do("where", do("lt", do("mul", x, x), 0.25), near, do("sub", _exp(do, x), 1.0))
 
 
 def _exp_nonpositive(do: Emit, x: Operand) -> Operand:
     power, rest = _power_and_rest(do, x, less=0)
-    return do("mul", _polynomial(do, rest, _EXP), power)
+    return do("mul", polynomial(do, rest, _EXP), power)
 
 
 def _exp_by_division(do: Emit, x: Operand) -> Operand:
@@ -88,20 +88,28 @@ def _exp_by_division(do: Emit, x: Operand) -> Operand:
     return do("mul", do("div", do("fma", r, odd, even), do("fma", do("neg", r), odd, even)), power)
 
 
-def _log(do: Emit, x: Operand) -> Operand:
-    """n log(2) + log(1 + f) with 1 + f between sqrt(1/2) and sqrt(2)."""
-    subnormal = do("lt", x, 2.0**-1022)
-    normal = do("mul", x, do("where", subnormal, 2.0**54, 1.0))
+def exponent_and_fraction(do: Emit, x: Operand, excess: Operand | float = 0.0) -> tuple[Operand, Operand]:
+    """n and f, where a normal x = 2^(n + excess) (1 + f), and 1 + f is between sqrt(1/2) and sqrt(2)."""
     lowest = _bits(math.sqrt(0.5))
-    bits = do("add", do("bits", normal), _bits(1.0) - lowest)
+    bits = do("add", do("bits", x), _bits(1.0) - lowest)
     exponent = do("from_bits", do("or", do("shr", bits, 52), _bits(2.0**52)))
-    n = do("sub", exponent, do("where", subnormal, 2.0**52 + 1023 + 54, 2.0**52 + 1023))
-    f = do("sub", do("from_bits", do("add", do("and", bits, 2**52 - 1), lowest)), 1.0)
+    n = do("sub", exponent, do("add", excess, 2.0**52 + 1023))
+    return n, do("sub", do("from_bits", do("add", do("and", bits, 2**52 - 1), lowest)), 1.0)
+
+
+def log_of_parts(do: Emit, n: Operand, f: Operand) -> Operand:
+    """n log(2) + log(1 + f)."""
     s = do("div", f, do("add", f, 2.0))
     z = do("mul", s, s)
-    correction = do("fma", z, _polynomial(do, z, _LOG), do("neg", f))
-    small = do("fma", s, correction, do("fma", n, _LN2_LOW, f))
-    result = do("where", do("lt", x, math.inf), do("fma", n, _LN2_HIGH, small), x)
+    correction = do("fma", z, polynomial(do, z, _LOG), do("neg", f))
+    return do("fma", n, LN2_HIGH, do("fma", s, correction, do("fma", n, LN2_LOW, f)))
+
+
+def _log(do: Emit, x: Operand) -> Operand:
+    subnormal = do("lt", x, 2.0**-1022)
+    normal = do("mul", x, do("where", subnormal, 2.0**54, 1.0))
+    result = log_of_parts(do, *exponent_and_fraction(do, normal, do("where", subnormal, 54.0, 0.0)))
+    result = do("where", do("lt", x, math.inf), result, x)
     return do("where", do("le", x, 0.0), do("where", do("eq", x, 0.0), -math.inf, math.nan), result)
 
 
@@ -110,6 +118,15 @@ def _log1p(do: Emit, x: Operand) -> Operand:
     rounded = do("add", x, 1.0)
     lost = do("div", do("sub", x, do("sub", rounded, 1.0)), rounded)
     return do("add", _log(do, rounded), do("where", do("isnan", lost), 0.0, lost))
+
+
+def _scale(do: Emit, x: Operand, n: Operand) -> Operand:
+    """x 2^n for a whole n up to 2000 in size. The power comes in two factors, since it may be no float."""
+    shifter = 1.5 * 2.0**52 + 1023
+    first = do("fma", n, 0.5, shifter)
+    for shifted in (first, do("add", do("sub", n, do("sub", first, shifter)), shifter)):
+        x = do("mul", x, do("from_bits", do("shl", do("bits", shifted), 52)))
+    return x
 
 
 def _modulo(do: Emit, n: Operand, m: Operand) -> Operand:
@@ -141,6 +158,7 @@ NEEDED: Expansions = {
     # Each of these two is one instruction on x86. A NaN in `b` is kept.
     "min": lambda do, a, b: do("where", do("lt", a, b), a, b),
     "max": lambda do, a, b: do("where", do("lt", b, a), a, b),
+    "scale": _scale,
     "mod": _modulo,
     "integer": _integer,
     "hash": _hash,

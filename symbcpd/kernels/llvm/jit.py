@@ -9,11 +9,11 @@ import ctypes
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -24,7 +24,7 @@ from symbcpd.kernels.ir.primitives import LIBRARY
 from symbcpd.kernels.llvm.cache import cached
 
 # A call through this releases the global interpreter lock.
-_SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
+SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
 _OPTIMISATION = 2
 _ON_WINDOWS = sys.platform == "win32"
 _USES_JITLINK = sys.platform == "linux"
@@ -86,11 +86,27 @@ class LoadedKernel(NamedTuple):
 
 
 def load(source: str, processor: Processor, optimised: bool = True) -> LoadedKernel:
-    """Compile and link `source`. LLVM cannot be stopped, so the thread that gets Ctrl-C only waits for it."""
+    """Compile and link the `prelude` and `body` of a program."""
+    handle = link(source, processor, ("prelude", "body"), optimised)
+    return LoadedKernel(SIGNATURE(handle["prelude"]), SIGNATURE(handle["body"]), handle)
+
+
+def link(
+    source: str,
+    processor: Processor,
+    exports: Sequence[str],
+    optimised: bool = True,
+    imports: Mapping[str, int | None] = {},
+) -> Any:
+    """The address of each of the `exports` by its name. The code is unmapped when this is freed.
+
+    LLVM cannot be stopped, so the thread that gets Ctrl-C only waits for it.
+    """
+    job = partial(_link, source, processor, exports, _OPTIMISATION if optimised else 0, imports)
     if threading.current_thread() is not threading.main_thread():
-        return _load(source, processor, optimised)
+        return job()
     pool = ThreadPoolExecutor(1)
-    loading = pool.submit(_load, source, processor, optimised)
+    loading = pool.submit(job)
     pool.shutdown(wait=False)
     while wait([loading], timeout=0.1).not_done:  # on Windows, Ctrl-C does not end a wait
         pass
@@ -98,17 +114,16 @@ def load(source: str, processor: Processor, optimised: bool = True) -> LoadedKer
     return loading.result()
 
 
-def _load(source: str, processor: Processor, optimised: bool) -> LoadedKernel:
-    level = _OPTIMISATION if optimised else 0
+def _link(source: str, processor: Processor, exports: Sequence[str], level: int, imports: Mapping) -> Any:
     with _lock:
         key = f"{llvmlite.__version__}\n{level}\n{_RELOCATION} {_CODE_MODEL}\n{processor}\n{source}"
         code = cached(key, lambda: compile_source(source, processor, level))
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-        for name, address in _c_functions().items():
+        for name, address in {**_c_functions(), **imports}.items():
             builder.import_symbol(name, address)
-        builder.export_symbol("prelude").export_symbol("body")
-        handle = builder.link(_linker(), f"kernel{next(_serial)}")
-        return LoadedKernel(_SIGNATURE(handle["prelude"]), _SIGNATURE(handle["body"]), handle)
+        for name in exports:
+            builder.export_symbol(name)
+        return builder.link(_linker(), f"kernel{next(_serial)}")
 
 
 @cache

@@ -7,20 +7,22 @@ which Python has at hand, while asking it for its data costs a microsecond.
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
+from importlib import import_module
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from symbcpd.kernels.ir.primitives import Kind
 from symbcpd.kernels.llvm.buffers import ALIGNMENT, Placement
 from symbcpd.kernels.llvm.intrinsics import NEEDED, UNFUSED, Expansions, faster
 from symbcpd.kernels.loops import form
 from symbcpd.kernels.loops.form import Buffer, Builder, Instruction, Number, Operand, Value
-from symbcpd.kernels.loops.lowering import Lowered
+from symbcpd.kernels.loops.tracing import trace
 
 if TYPE_CHECKING:
     from symbcpd.kernels.llvm.jit import Processor
+    from symbcpd.kernels.loops.lowering import Lowered
 
 _SCALARS = {"real": "double", "integer": "i64", "truth": "i1"}
 _INSTRUCTIONS = {
@@ -39,7 +41,7 @@ _INSTRUCTIONS = {
     },
     "truth": {op: op for op in ("and", "or", "xor")},
 }
-_OF_THE_SAME_NAME = {op: op for op in ("sqrt", "floor", "ceil")}
+_OF_THE_SAME_NAME = {op: op for op in ("sqrt", "floor", "ceil", "copysign")}
 _INTRINSICS = {
     "real": {"opaque": "arithmetic.fence", "fma": "fma", "abs": "fabs"} | _OF_THE_SAME_NAME,
     "integer": {"min": "smin", "max": "smax", "clamp": "umin"},
@@ -48,26 +50,73 @@ _INTRINSICS = {
 _CASTS = {"real": "sitofp", "truncate": "fptosi", "bits": "bitcast", "from_bits": "bitcast"}
 _LONGEST_BLOCK = 1000  # lines; LLVM's selection and scheduling take time quadratic in a block's length
 # NumPy's C interface fixes an array's data pointer just after Python's object header.
-_DATA_POINTER = object.__basicsize__
+DATA_POINTER = object.__basicsize__
 
 
-def llvm_source(lowered: Lowered, placement: Placement, processor: "Processor") -> str:
+def llvm_source(lowered: "Lowered", placement: Placement, processor: "Processor") -> str:
     """Every rounding is spelt out, so that no level of optimisation changes a result."""
-    needed = NEEDED if processor.fuses else NEEDED | UNFUSED
-    declarations: dict[str, None] = {}
+    module = LlvmModule(processor)
     arrays = [*lowered.schedule, *lowered.inputs, *lowered.outputs]
-    prelude = _LlvmFunction(placement, declarations, needed)
-    body = _LlvmFunction(placement, declarations, needed | faster(processor.divides_quickly))
+    prelude = LlvmFunction(module, module.needed, placement)
+    body = LlvmFunction(module, module.needed | faster(processor.divides_quickly), placement)
     functions = [
         prelude.inner("prelude", lowered.prelude, lowered.arguments, []),
         body.inner("body", lowered.body, lowered.arguments, arrays),
         _unpacker("prelude", 0),
         _unpacker("body", len(arrays)),
     ]
-    # Without the last two, LLVM would halve 512-bit vectors on some processors.
-    attributes = 'nounwind "no-builtins" "prefer-vector-width"="512" "min-legal-vector-width"="512"'
-    rarely = '!0 = !{!"branch_weights", i32 1, i32 100}'
-    return "\n".join([*functions, *declarations, f"attributes #0 = {{ {attributes} }}", rarely])
+    return module.source(functions)
+
+
+class LlvmModule:
+    """What the functions of one module share: their declarations, and the subroutines that they call."""
+
+    def __init__(self, processor: "Processor") -> None:
+        self.fuses, self.scales = processor.fuses, processor.width == 8
+        self.needed = NEEDED if self.fuses else NEEDED | UNFUSED
+        self.accurate = self.needed | {op: faster(False)[op] for op in ("log", "log1p")}
+        """The expansions that are within 2 units in the last place."""
+        self.shared: dict[str, str] = {}
+
+    def source(self, functions: Sequence[str]) -> str:
+        # Without the last two, LLVM would halve 512-bit vectors on some processors.
+        attributes = 'nounwind "no-builtins" "prefer-vector-width"="512" "min-legal-vector-width"="512"'
+        rarely = '!0 = !{!"branch_weights", i32 1, i32 100}'
+        return "\n".join([*functions, *self.shared.values(), f"attributes #0 = {{ {attributes} }}", rarely])
+
+    def vector_code(self, op: str) -> Callable[..., Any] | None:
+        """The function in `elementary` that stands in for the C library's."""
+        return import_module("symbcpd.kernels.llvm.elementary").FUNCTIONS.get(op) if self.fuses else None
+
+    def subroutine(self, op: str, widths: Sequence[int], is_vector: bool) -> str:
+        """The name of a function that computes `op`: by vector code, or by the C library for each lane."""
+        name = f"{op}.{'vector' if is_vector else 'lanes'}.{'.'.join(map(str, widths))}"
+        if name not in self.shared:
+            function, build = LlvmFunction(self, self.accurate), Builder()
+            operands = [Value("real", width) for width in widths]
+            result = trace(build, self.vector_code(op), operands).value if is_vector else None
+            result = result or _by_lanes(build, op, operands)
+            function.names.update({each: f"%x{at}" for at, each in enumerate(operands)})
+            function.instructions(build.body)
+            head = (
+                f"internal {_type('real', result.width)} @{name}({', '.join(map(function.typed, operands))})"
+            )
+            self.shared[name] = function.definition(
+                head + " noinline" * (not is_vector), function.typed(result)
+            )
+        return name
+
+
+def _by_lanes(build: Builder, op: str, operands: Sequence[Operand]) -> Operand:
+    """A loop that calls the C library's function for each lane."""
+    width = max(each.width for each in operands)
+    buffers = [Buffer("lanes", "real", width, "local") for _ in operands]
+    for operand, buffer in zip(operands, buffers, strict=True):
+        build.store(operand, width, buffer, None, 0)
+    with build.loop("lane", 0, width) as lane:
+        value = build.apply(f"C {op}", *(build.load(buffer, lane) for buffer in buffers))
+        build.store(value, 1, buffers[0], lane, 0)
+    return build.load(buffers[0], width=width)
 
 
 def _unpacker(name: str, arrays: int) -> str:
@@ -77,7 +126,7 @@ def _unpacker(name: str, arrays: int) -> str:
         lines.append(f"%at{at} = getelementptr i64, ptr %frame, i64 {at}")
         lines.append(f"%word{at} = load {'i64' if at < 3 else 'ptr'}, ptr %at{at}, align 1")
         if at >= 3:
-            lines.append(f"%field{at} = getelementptr i8, ptr %word{at}, i64 {_DATA_POINTER}")
+            lines.append(f"%field{at} = getelementptr i8, ptr %word{at}, i64 {DATA_POINTER}")
             lines.append(f"%data{at} = load ptr, ptr %field{at}")
     lines.append(f"%past = getelementptr i8, ptr %data3, i64 {ALIGNMENT - 1}")
     lines.append(f"%scratch = call ptr @llvm.ptrmask.p0.i64(ptr %past, i64 {-ALIGNMENT})")
@@ -102,11 +151,13 @@ def _mask(lanes: Sequence[int | None]) -> str:
     return f"<{len(lanes)} x i32> <{listed}>"
 
 
-class _LlvmFunction:
+class LlvmFunction:
     """The printer of one function. `entry` holds its allocations, and `lines` the rest."""
 
-    def __init__(self, placement: Placement, declarations: dict[str, None], expansions: Expansions) -> None:
-        self.placement, self.declarations, self.expansions = placement, declarations, expansions
+    def __init__(
+        self, module: LlvmModule, expansions: Expansions, placement: Placement | None = None
+    ) -> None:
+        self.module, self.expansions, self.placement = module, expansions, placement or Placement([])
         self.entry: list[str] = []
         self.lines: list[str] = []
         self.names: dict[Value | Buffer, str] = {}
@@ -122,8 +173,11 @@ class _LlvmFunction:
         formals = ["i64 %first", "i64 %last", "i64 %rows", "ptr noalias %scratch", "ptr noalias %shared"]
         # Another thread writes to the flag.
         formals += ["ptr %stop", *(f"ptr noalias {self.names[array]}" for array in arrays)]
-        head = f"define internal void @{name}.inner({', '.join(formals)}) noinline #0 {{"
-        return "\n".join([head, *self.entry, "br label %begin", "begin:", *self.lines, "ret void", "}"])
+        return self.definition(f"internal void @{name}.inner({', '.join(formals)}) noinline")
+
+    def definition(self, head: str, result: str = "void") -> str:
+        lines = [*self.entry, "br label %begin", "begin:", *self.lines, f"ret {result}"]
+        return "\n".join([f"define {head} #0 {{", *lines, "}"])
 
     def emit(self, instruction: str, into: list[str] | None = None) -> str:
         name = f"%v{next(self.serial)}"
@@ -240,25 +294,42 @@ class _LlvmFunction:
             # Unless it is marked, LLVM may turn a choice that depends on data into a branch.
             values = ", ".join(self.typed(operand, width) for operand in operands)
             return self.emit(f"select {values}, !unpredictable !{{}}")
+        if op == "scale" and self.module.scales and width % 8 == 0:
+            return self.scale(operands, width)
         if op in self.expansions:
             result = self.expansions[op]((build := Builder()).apply, *operands)
             self.instructions(build.body)
             return self.get(result, width)
-        return self.each_lane(op, operands, width)
+        return self.library_call(op, operands, width)
 
     def call(self, function: str, of: str, values: Sequence[str]) -> str:
         signature = ", ".join([of] * len(values))
-        self.declarations[f"declare {of} @{function}({signature}) nounwind willreturn memory(none)"] = None
+        self.module.shared[function] = (
+            f"declare {of} @{function}({signature}) nounwind willreturn memory(none)"
+        )
         return self.emit(f"call {of} @{function}({', '.join(f'{of} {value}' for value in values)})")
 
-    def each_lane(self, function: str, operands: Sequence[Operand], width: int) -> str:
-        """A call of the C library's `function` for each lane."""
-        results = [Value("real") for _ in range(width)]
-        for at, result in enumerate(results):
-            lane = Number("integer", at)
-            values = [self.pick(each, lane) if each.width > 1 else self.get(each) for each in operands]
-            self.names[result] = self.call(function, "double", values)
-        return self.pack(*results)
+    def library_call(self, op: str, operands: Sequence[Operand], width: int) -> str:
+        """A function of the C library. Vectors take `elementary`'s code for it, and numbers the library's.
+
+        The operations "C name" and "vector name" insist on one of the two.
+        """
+        prefix, _, name = op.rpartition(" ")
+        if width == 1 and prefix != "vector":
+            return self.call(name, "double", list(map(self.get, operands)))
+        is_vector = prefix != "C" and self.module.vector_code(name) is not None
+        function = self.module.subroutine(name, [each.width for each in operands], is_vector)
+        return self.emit(f"call {_type('real', width)} @{function}({', '.join(map(self.typed, operands))})")
+
+    def scale(self, operands: Sequence[Operand], width: int) -> str:
+        """By AVX-512's own instruction, register by register."""
+        of, name = _type("real", 8), "llvm.x86.avx512.mask.scalef.pd.512"
+        self.module.shared[name] = f"declare {of} @{name}({of}, {of}, {of}, i8, i32)"
+        parts = [Value("real", 8) for _ in range(width // 8)]
+        for at, part in enumerate(parts):
+            x, n = (self.shuffle(each, range(8 * at, 8 * at + 8)) for each in operands)
+            self.names[part] = self.emit(f"call {of} @{name}({of} {x}, {of} {n}, {of} poison, i8 -1, i32 4)")
+        return self.pack(*parts)
 
     def pick(self, vector: Operand, *lanes: Number) -> str:
         if len(lanes) == 1:

@@ -343,9 +343,16 @@ def _regrouped(expr: sp.Add) -> sp.Expr | None:
 def _in_pairs(expr: sp.Add) -> sp.Expr | None:
     """The rule that rewrites two terms of a longer sum, as in y + log(a + x) - log(a)."""
     for a, b in combinations(expr.args, 2) if len(expr.args) <= _MOST_PAIRED else ():
-        if (a.as_coeff_Mul()[0] < 0) != (b.as_coeff_Mul()[0] < 0) and (found := _sum(a + b)) is not None:
+        are_opposed = (a.as_coeff_Mul()[0] < 0) != (b.as_coeff_Mul()[0] < 0)
+        if are_opposed and not _are_other_waves(a, b) and (found := _sum(a + b)) is not None:
             return found + without_cancellation(expr - a - b)
     return None
+
+
+def _are_other_waves(*terms: sp.Expr) -> bool:
+    """Whether two terms are sines or cosines of angles that are more than one small step apart."""
+    a, b = (each.as_coeff_Mul()[1] for each in terms)
+    return isinstance(a, sp.sin | sp.cos) and a.func is b.func and (a.args[0] - b.args[0]).is_Add
 
 
 def _limit(factor: sp.Expr, side: sp.Expr) -> sp.Expr:

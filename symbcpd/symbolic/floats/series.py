@@ -48,6 +48,8 @@ def taylor(expr: sp.Add) -> TaylorPolynomial | None:
     if any(type(part).__name__ not in _FUNCTIONS for part in expr.atoms(sp.Function)):
         return None
     for variable, in_small in _in_one_variable(expr):
+        if len({_foreign_calls(term) for term in sp.Add.make_args(in_small)}) > 1:
+            continue  # they are no common factor, as factor_terms would take long to find
         above, below = in_small.as_numer_denom()
         factor, rest = sp.factor_terms(above).as_independent(_SMALL, as_Add=False)
         sums = [part for part in sp.Mul.make_args(rest) if part.is_Add]
@@ -56,6 +58,10 @@ def taylor(expr: sp.Add) -> TaylorPolynomial | None:
             value = factor * value / below.xreplace({_SMALL: variable})
             return found._replace(value=value, variable=variable)
     return None
+
+
+def _foreign_calls(term: sp.Expr) -> frozenset[sp.Expr]:
+    return frozenset(each for each in term.atoms(sp.Function) if each.free_symbols - {_SMALL})
 
 
 def _in_one_variable(expr: sp.Expr) -> Iterator[tuple[sp.Expr, sp.Expr]]:

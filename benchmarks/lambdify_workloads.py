@@ -1,0 +1,88 @@
+"""The formulas of lambdify.py. Each is (formulas, the range of each argument, whether its Jacobian is timed).
+
+An argument whose range is one number is passed as that number, as a parameter would be.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import sympy as sp
+from sympy import atan2, cos, erfc, exp, log, loggamma, pi, sin, sqrt, tanh
+
+import symbcpd as sc
+
+
+class Workload(NamedTuple):
+    formulas: list[sp.Expr]
+    ranges: dict[sp.Symbol, Any]
+    jacobian: bool = False
+
+
+x, y, z, a, b, k, m, s = sp.symbols("x y z a b k m s")
+
+
+def ucpd(model: str, node: str, width: float, **ranges: Any) -> Workload:
+    loaded = sc.load(model)
+    expr = sc.unify(loaded, node, width=width).expr.xreplace(loaded.network.values)
+    return Workload([expr], {each: ranges[each.name] for each in sorted(expr.free_symbols, key=str)})
+
+
+def range_and_bearing() -> Workload:
+    u, v = sp.symbols("u v")
+    distance = sqrt(x**2 + y**2)
+    formulas = [distance, atan2(y, x), (x * u + y * v) / distance]
+    return Workload(formulas, dict.fromkeys([x, y, u, v], (-10, 10)), True)
+
+
+def quadrotor() -> Workload:
+    state = sp.symbols("x y z u v w roll pitch yaw p q r")
+    _, _, _, u, v, w, roll, pitch, yaw, p, q, r = state
+    turn = sp.rot_ccw_axis3(yaw) * sp.rot_ccw_axis2(pitch) * sp.rot_ccw_axis1(roll)
+    formulas = [
+        *(turn * sp.Matrix([u, v, w])),
+        r * v - q * w - 9.81 * sin(pitch),
+        p * w - r * u + 9.81 * cos(pitch) * sin(roll),
+        q * u - p * v + 9.81 * cos(pitch) * cos(roll) - 10,
+        p + (q * sin(roll) + r * cos(roll)) * sp.tan(pitch),
+        q * cos(roll) - r * sin(roll),
+        (q * sin(roll) + r * cos(roll)) / cos(pitch),
+        *(-0.8 * q * r, 0.7 * p * r, 0.1 * p * q),
+    ]
+    return Workload(formulas, dict.fromkeys(state, (-1, 1)), True)
+
+
+def kuramoto() -> Workload:
+    phases = sp.symbols("phase:8")
+    formulas = [1 + sum(sin(other - own) for other in phases) / 8 for own in phases]
+    return Workload(formulas, dict.fromkeys(phases, (-3, 3)), True)
+
+
+STUDENT = loggamma((k + 1) / 2) - loggamma(k / 2) - log(k * pi) / 2 - log(s)
+TUNED: dict[str, Callable[[], Workload]] = {
+    "UCPD paper-1": lambda: ucpd("paper-1", "X", 0.3, X=(0, 3)),
+    "UCPD paper-3": lambda: ucpd("paper-3", "X", 1, X=(0, 10), Y=(-8, 8)),
+    "UCPD paper-5": lambda: ucpd("paper-5", "Z", 0.3, U=(0, 3), Y=(-2, 2), Z=(-4, 4)),
+    "Normal log-density": lambda: Workload(
+        [-((x - m) ** 2) / (2 * s**2) - log(s) - log(2 * pi) / 2], {x: (-3, 3), m: (-1, 1), s: (0.5, 2)}
+    ),
+    "gamma log-density": lambda: Workload(
+        [(a - 1) * log(x) - x / s - a * log(s) - loggamma(a)], {x: (0.1, 9), a: (0.5, 20), s: 1.5}
+    ),
+    "Student log-density": lambda: Workload(
+        [STUDENT - (k + 1) / 2 * log(1 + (x - m) ** 2 / (k * s**2))], {x: (-9, 9), m: 0.3, s: 1.2, k: 4.5}
+    ),
+    "mixture log-density": lambda: Workload(
+        [
+            log(
+                sum(w * exp(-((x - c) ** 2) / (2 * s**2)) for w, c in [(0.2, -2), (0.5, 0), (0.3, 3)])
+                / (sqrt(2 * pi) * s)
+            )
+        ],
+        {x: (-6, 6), s: 0.8},
+    ),
+    "range and bearing, 3x4": range_and_bearing,
+    "Kuramoto, 8x8": kuramoto,
+    "quadrotor, 12x12": quadrotor,
+}
+LATER: dict[str, Callable[[], Workload]] = {}
+"""These were written after the compiler had been tuned on the others."""

@@ -1,0 +1,5 @@
+"""Lone formulas as functions of numbers and arrays: what `lambdify` gives.
+
+`plain` rewrites the formulas for floats, with the help of `ranges`, and differentiates them. `native` compiles
+the result, and `builtin` lets Python call that at a single point. `function` is the callable.
+"""

@@ -1,0 +1,150 @@
+"""Formulas at one point as a built-in function of CPython. A call through ctypes would take ten times as long.
+
+It takes floats and integers. Any other call, and any point where the formulas do not hold, goes to `fallback`.
+"""
+
+import ctypes
+from collections.abc import Callable
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from symbcpd.kernels.formulas.layout import Block, Layout, arranged
+from symbcpd.kernels.formulas.native import point_source
+from symbcpd.kernels.formulas.plain import PlainFormulas
+from symbcpd.kernels.llvm import jit
+from symbcpd.kernels.llvm.printer import DATA_POINTER, LlvmModule
+
+_FASTCALL_WITH_KEYWORDS = 0x82
+_TYPES = {"float": float, "float64": np.float64, "int": int}
+_API = {
+    "PyFloat_FromDouble": "ptr (double)",
+    "PyLong_AsLongLongAndOverflow": "i64 (ptr, ptr)",
+    "PyTuple_GetItem": "ptr (ptr, i64)",
+    "PyObject_CallObject": "ptr (ptr, ptr)",
+    "PyObject_Vectorcall": "ptr (ptr, ptr, i64, ptr)",
+    "Py_BuildValue": "ptr (ptr, ...)",
+}
+# An object's type is the last word of its header, and a float's value follows that.
+_HELPERS = f"""
+define internal i1 @read(ptr %object, ptr %into) #0 {{
+  %overflow = alloca i32
+  %field = getelementptr i8, ptr %object, i64 {DATA_POINTER - 8}
+  %type = load ptr, ptr %field
+  %python = icmp eq ptr %type, @type.float
+  %numpy = icmp eq ptr %type, @type.float64
+  %either = or i1 %python, %numpy
+  br i1 %either, label %real, label %other
+real:
+  %data = getelementptr i8, ptr %object, i64 {DATA_POINTER}
+  %value = load double, ptr %data
+  store double %value, ptr %into
+  ret i1 true
+other:
+  %is_whole = icmp eq ptr %type, @type.int
+  br i1 %is_whole, label %whole, label %unknown
+whole:
+  %number = call i64 @PyLong_AsLongLongAndOverflow(ptr %object, ptr %overflow)
+  %rounded = sitofp i64 %number to double
+  store double %rounded, ptr %into
+  %sign = load i32, ptr %overflow
+  %fits = icmp eq i32 %sign, 0
+  ret i1 %fits
+unknown:
+  ret i1 false
+}}
+define internal ptr @array(ptr %self, i64 %maker, ptr %values, i64 %bytes) #0 {{
+  %make = call ptr @PyTuple_GetItem(ptr %self, i64 %maker)
+  %array = call ptr @PyObject_CallObject(ptr %make, ptr null)
+  %failed = icmp eq ptr %array, null
+  br i1 %failed, label %end, label %fill
+fill:
+  %field = getelementptr i8, ptr %array, i64 {DATA_POINTER}
+  %data = load ptr, ptr %field
+  call void @llvm.memcpy.p0.p0.i64(ptr %data, ptr %values, i64 %bytes, i1 false)
+  br label %end
+end:
+  ret ptr %array
+}}"""
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("code", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+# CPython reads a definition even as it frees the function, so these few bytes are never freed.
+_definitions: list[_MethodDefinition] = []
+_NEW = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+
+
+def builtin(formulas: PlainFormulas, layout: Layout, fallback: Callable[..., Any]) -> Callable[..., Any]:
+    module, inputs = LlvmModule(jit.host()), range(len(formulas.inputs))
+    result, text, makers = _result(layout)
+    lines = [
+        "define ptr @call(ptr %self, ptr %args, i64 %count, ptr %names) #0 {",
+        f"%x = alloca double\n%out = alloca [{len(formulas.outputs)} x double]",
+        f"%counted = icmp eq i64 %count, {len(inputs)}\n%unnamed = icmp eq ptr %names, null",
+        "%ok0 = and i1 %counted, %unnamed",
+    ]
+    for at in inputs:
+        lines += [
+            f"br i1 %ok{at}, label %read{at}, label %other\nread{at}:",
+            f"%at{at} = getelementptr ptr, ptr %args, i64 {at}\n%object{at} = load ptr, ptr %at{at}",
+            f"%ok{at + 1} = call i1 @read(ptr %object{at}, ptr %x)\n%x{at} = load double, ptr %x",
+        ]
+    lines += [
+        f"br i1 %ok{len(inputs)}, label %compute, label %other\ncompute:",
+        f"%holds = call i1 @point({''.join(f'double %x{at}, ' for at in inputs)}ptr %out)",
+        "br i1 %holds, label %give, label %other\ngive:",
+        *result,
+        "ret ptr %result\nother:",
+        "%fallback = call ptr @PyTuple_GetItem(ptr %self, i64 0)",
+        "%found = call ptr @PyObject_Vectorcall(ptr %fallback, ptr %args, i64 %count, ptr %names)",
+        "ret ptr %found\n}",
+        f'@format = private constant [{len(text) + 1} x i8] c"{text}\\00"',
+        *(f"@type.{name} = external global i8" for name in _TYPES),
+        *(f"declare {signature.replace(' ', f' @{name}', 1)}" for name, signature in _API.items()),
+    ]
+    imports = {name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value for name in _API}
+    imports |= {f"type.{name}": id(each) for name, each in _TYPES.items()}
+    source = module.source([point_source(module, formulas), _HELPERS, *lines])
+    handle = jit.link(source, jit.host(), ["call"], imports=imports)
+    _definitions.append(definition := _MethodDefinition(b"formula", handle["call"], _FASTCALL_WITH_KEYWORDS))
+    new = _NEW(("PyCFunction_NewEx", ctypes.pythonapi))
+    return new(ctypes.addressof(definition), (fallback, *makers, handle), None)
+
+
+def _result(layout: Layout) -> tuple[list[str], str, list[Callable[[], np.ndarray]]]:
+    """The lines that make %result from %out, their format for Py_BuildValue, and what makes each array."""
+    lines, values, makers, serial = [], [], [], count()
+
+    def place(at: int) -> str:
+        lines.append(f"%place{(n := next(serial))} = getelementptr double, ptr %out, i64 {at}")
+        return f"%place{n}"
+
+    def one(at: int) -> str:
+        lines.append(f"%value{len(values)} = load double, ptr {place(at)}")
+        values.append(f"double %value{len(values)}")
+        return "d"
+
+    def block(each: Block) -> str:
+        makers.append(np.empty(each.shape).copy)
+        arguments = f"ptr %self, i64 {len(makers)}, ptr {place(each.start)}, i64 {8 * each.size}"
+        lines.append(f"%value{len(values)} = call ptr @array({arguments})")
+        values.append(f"ptr %value{len(values)}")
+        return "N"
+
+    text = arranged(
+        layout, one, block, lambda kind, parts: ("[{}]" if kind is list else "({})").format("".join(parts))
+    )
+    if text == "d":
+        lines.append(f"%result = call ptr @PyFloat_FromDouble({values[0]})")
+    else:
+        lines.append(f"%result = call ptr (ptr, ...) @Py_BuildValue({', '.join(['ptr @format', *values])})")
+    return lines, text, makers

@@ -1,0 +1,123 @@
+"""Formulas and their Jacobian, rewritten for floats and reduced to plain operations."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import sympy as sp
+
+from symbcpd.caching import cached_property
+from symbcpd.kernels.callables import OverScalars
+from symbcpd.kernels.formulas.ranges import RangeTests
+from symbcpd.kernels.ir.derivatives import Differentiator
+from symbcpd.kernels.ir.primitives import Apply, convert, fold, kind_of
+from symbcpd.kernels.ir.tensors import Tensor, symbols_of
+from symbcpd.symbolic.floats.cancellation import without_cancellation
+
+_ZERO = sp.Float(0)
+
+
+class PlainFormulas(NamedTuple):
+    """`outputs` in terms of `inputs`. They are right wherever the condition `holds` does."""
+
+    inputs: Sequence[Tensor]
+    outputs: Sequence[sp.Basic]
+    holds: sp.Basic = sp.true
+
+
+class Formulas:
+    """Real formulas in some variables.
+
+    Each has a quick form, as typed but for cancellation, which says where it has left the range of floats;
+    and a careful form, which is the same elsewhere, and right everywhere. Few calls need the second.
+    """
+
+    def __init__(self, variables: Sequence[sp.Symbol], formulas: Sequence[sp.Basic]) -> None:
+        self.variables, self.formulas = variables, formulas
+        self.inputs = [Tensor(f"x{at}") for at in range(len(variables))]
+        self._reducer = _FormulaReducer(dict(zip(variables, self.inputs, strict=True)))
+        self._forms: dict[tuple[bool, bool], PlainFormulas] = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Formulas, (self.variables, self.formulas)
+
+    def plain(self, careful: bool, jacobian: bool = False) -> PlainFormulas:
+        """The formulas, or their Jacobian row by row."""
+        if (careful, jacobian) not in self._forms:
+            rewritten, holds = self._careful if careful else self._quick
+            if jacobian:
+                partials = _PlainDifferentiator(self._reducer, frozenset(self.variables))
+                outputs = [
+                    row.get(each, _ZERO) for row in map(partials, rewritten) for each in self.variables
+                ]
+            outputs = list(map(self._reducer.real, outputs if jacobian else rewritten))
+            self._forms[careful, jacobian] = PlainFormulas(self.inputs, outputs, holds)
+        return self._forms[careful, jacobian]
+
+    @cached_property
+    def _quick(self) -> tuple[list[sp.Basic], sp.Basic]:
+        return self._rewritten(careful=False)
+
+    @cached_property
+    def _careful(self) -> tuple[list[sp.Basic], sp.Basic]:
+        return self._quick if self._quick[1] is sp.true else self._rewritten(careful=True)
+
+    def _rewritten(self, careful: bool) -> tuple[list[sp.Basic], sp.Basic]:
+        ranges = RangeTests(self._reducer.real, careful)
+        found = [ranges.rewrite(without_cancellation(each)) for each in self.formulas]
+        return found, fold("and", list(ranges.tests) or [sp.true])
+
+
+class _FormulaReducer(OverScalars):
+    def real(self, expr: sp.Basic) -> sp.Basic:
+        return convert(self(expr), "real")
+
+    def _in_groups(self, parts: Sequence[sp.Expr]) -> list[list[sp.Expr]]:
+        return [list(parts)]
+
+    def _product(self, factors: Sequence[sp.Expr]) -> sp.Basic:
+        """With its constants as one number."""
+        numbers, others = sp.sift(factors, lambda each: bool(each.is_number), binary=True)
+        if others and (len(numbers) > 1 or (numbers and numbers[0].is_Pow)):
+            factors = [self.real(sp.Mul(*numbers)), *others]
+        return super()._product(factors)
+
+    def _function(self, expr: sp.Expr) -> sp.Basic:
+        if not isinstance(expr, sp.Max | sp.Min):
+            return super()._function(expr)
+        # A NaN is kept, as NumPy keeps it. The operation itself does that for its second operand.
+        best, *others = sorted(map(self.real, expr.args), key=lambda each: not each.is_Number)
+        for each in others:
+            extreme = Apply(type(expr).__name__.lower(), best, each)
+            best = extreme if best.is_Number else Apply("where", Apply("isnan", best), best, extreme)
+        return best
+
+
+class _PlainDifferentiator(Differentiator):
+    """Builds derivatives from plain operations, which is quick and shares every part."""
+
+    def __init__(self, reducer: _FormulaReducer, variables: frozenset[sp.Symbol]) -> None:
+        super().__init__(variables.__contains__)
+        self._reducer, self._real = reducer, reducer.real
+
+    def times(self, outer: sp.Expr, inner: sp.Expr) -> sp.Expr:
+        a, b = self._real(outer), self._real(inner)
+        if a.is_Number and b.is_Number:
+            return sp.Float(float(a) * float(b))
+        a, b = (b, a) if b.is_Number else (a, b)
+        if a.is_Number and abs(float(a)) == 1:
+            return b if float(a) == 1 else Apply("neg", b)
+        return Apply("mul", a, b)
+
+    def total(self, terms: Sequence[sp.Expr]) -> sp.Expr:
+        return fold("add", terms)
+
+    def choose(self, choice: sp.Expr, then: sp.Expr, otherwise: sp.Expr) -> sp.Expr:
+        condition = self._reducer(choice.func(*choice.args[:-2], 1, 0)).operands[0]
+        assert kind_of(condition) == "truth"
+        return Apply("where", condition, self._real(then), self._real(otherwise))
+
+    def unless_zero(self, test: sp.Expr, value: sp.Expr) -> sp.Expr:
+        return Apply("where", Apply("eq", self._real(test), _ZERO), _ZERO, value)
+
+    def depends(self, value: sp.Expr, variable: sp.Expr) -> bool:
+        return symbols_of(self._real(variable)) <= symbols_of(value)
