@@ -112,6 +112,7 @@ class CompiledFunction(partial):
     def jacobian(self) -> "CompiledFunction":
         """A function of the same arguments that gives the derivatives, with (outputs, arguments) last."""
         flat = self._flat
+        flat.plain(careful=False)  # which refuses what is not one formula
         if flat.is_jacobian:
             raise LimitError("a Jacobian has no Jacobian. Differentiate with SymPy once, and lambdify that.")
         shape = (flat.size, len(flat.names))

@@ -17,10 +17,11 @@ from symbcpd.errors import ModelError, located
 from symbcpd.progress import waiting
 from symbcpd.report.document import Block
 from symbcpd.ucpd import construction
-from symbcpd.ucpd.evaluation import UcpdFunction
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from symbcpd.api.lambdify import CompiledFunction
 
 _DIGITS_SHOWN = 15
 
@@ -126,10 +127,13 @@ class UnifiedDensity(Displayed):
         """The verdict on whether `factor` meets the scale's condition, with its checked steps."""
         return Proof.of(self._ucpd.proof)
 
-    def lambdify(self) -> UcpdFunction:
-        """A vectorised function of the node, its parents, and any symbols without a value."""
+    def lambdify(self) -> "CompiledFunction":
+        """A compiled function of the node, its parents, and any symbols without a value."""
+        from symbcpd.api.lambdify import CompiledFunction
+        from symbcpd.ucpd.evaluation import as_function
+
         with self._located():
-            return UcpdFunction(self._ucpd)
+            return CompiledFunction(*as_function(self._ucpd))
 
     def export(
         self,

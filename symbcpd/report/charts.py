@@ -21,7 +21,7 @@ from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.values import spell
 from symbcpd.ucpd.construction import Ucpd, smallest_gap
-from symbcpd.ucpd.evaluation import UcpdFunction
+from symbcpd.ucpd.evaluation import as_function
 from symbcpd.ucpd.leak.widths import sweep
 
 _MOST_CURVES = 4
@@ -49,7 +49,7 @@ def _against_cpd(ucpd: Ucpd, givens: Sequence[Given]) -> Chart | None:
     node = ucpd.node
     if node.size:
         return None
-    function, series = UcpdFunction(ucpd), []
+    function, series = as_function(ucpd)[0], []
     places = [ucpd.locate(given) for given in givens]
     rows = [ucpd.row(*place) for place in places]
     if node.states:
@@ -60,7 +60,7 @@ def _against_cpd(ucpd: Ucpd, givens: Sequence[Given]) -> Chart | None:
     for colour, (given, (positions, point), row) in enumerate(zip(givens, places, rows, strict=True)):
         values = point | ucpd.cpd.at(positions)
         vectors = [[to_float(values[s]) for s in p.symbols] for p in ucpd.cpd.parents]
-        curve = function(x, *(v if p.size else v[0] for p, v in zip(ucpd.cpd.parents, vectors, strict=True)))
+        curve = function([x, *(each for vector in vectors for each in vector)])
         if isinstance(row, Categorical):
             at, probabilities = np.vectorize(to_float)([node.coordinates, row.probabilities])
             series.append(Series("", at, probabilities, colour, "points"))

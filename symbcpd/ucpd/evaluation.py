@@ -1,89 +1,162 @@
-"""A UCPD as a function of NumPy arrays. The bumps are separable, so the sum is taken one axis at a time."""
+"""A UCPD as compiled formulas. The bumps are separable, so the sum is taken one axis at a time."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from symbcpd.errors import DataError, located
+from symbcpd.errors import DataError, LimitError, located
 from symbcpd.kernels.callables import vectorise
+from symbcpd.kernels.formulas.function import FlatFunction, as_floats, common_shape
+from symbcpd.kernels.formulas.layout import Block
+from symbcpd.kernels.formulas.plain import Formulas, PlainFormulas
+from symbcpd.kernels.formulas.reading import Arguments
+from symbcpd.kernels.ir.tensors import where
 from symbcpd.network.accuracy import accuracy_guard
 from symbcpd.network.cpds import TableCpd
 from symbcpd.network.distributions.base import Categorical, select
 from symbcpd.network.tabulate import to_floats
 from symbcpd.network.variables import Variable
-from symbcpd.symbolic.floats.operations import Held
-from symbcpd.symbolic.numbers import substitute
+from symbcpd.symbolic.balls import to_float
+from symbcpd.symbolic.floats.operations import Held, Ratio, Times
+from symbcpd.symbolic.numbers import substitute, symbolic
+from symbcpd.symbolic.totals import Total
 from symbcpd.ucpd.construction import Ucpd
 
+_MOST_WRITTEN_OUT = 512  # bumps; a product of matrices sums more of them faster
 _ENTRIES_AT_ONCE = 1 << 20
 
 
-class UcpdFunction:
-    """Takes `arguments` in order or by name: the node, its parents, then any symbols that have no value.
+@dataclass(frozen=True)
+class UcpdArguments(Arguments):
+    """The node, its parents, then any symbols that have no value.
 
-    They broadcast together. A vector's elements lie on a last axis, and a state may be given as its label.
+    A vector's elements lie on a last axis, and a state may be given as its label.
     """
 
-    def __init__(self, ucpd: Ucpd) -> None:
-        self._ucpd = ucpd
-        self._variables = (ucpd.node, *ucpd.cpd.parents)
-        self._numeric = [symbol for v in self._variables if not v.states for symbol in v.symbols]
-        self._shape = tuple(len(axis.coordinates) for axis in ucpd.axes)
-        self._centres = [np.array(list(map(float, axis.coordinates))) for axis in ucpd.axes]
-        scales = [substitute(part, ucpd.network.values) for part in (ucpd.height, *ucpd.widths)]
-        table = ucpd.cpd.entries if isinstance(ucpd.cpd, TableCpd) and not ucpd.cpd.formula_rows else None
-        formulas = _formulas(ucpd) if table is None else []
-        every = sp.Tuple(*scales, *formulas)
-        arrays = {element.base.label for element in every.atoms(sp.Indexed)}
-        self._free = sorted(
-            (every.free_symbols | every.atoms(sp.Indexed)) - arrays - set(self._numeric), key=str
-        )
-        self._scales = vectorise(self._free, scales)
-        floats = None if table is None else to_floats(table).ravel()
-        arguments = [*self._numeric, *self._free]
-        self._values = vectorise(arguments, formulas) if floats is None else lambda *_: floats
-        self.arguments = (*(variable.label for variable in self._variables), *map(str, self._free))
+    variables: tuple[Variable, ...] = ()
 
-    def __call__(self, /, *values: Any, **named: Any) -> np.ndarray:
-        given = dict(zip(self.arguments, values, strict=False)) | named
-        if set(given) != set(self.arguments) or len(values) + len(named) != len(self.arguments):
-            raise DataError(f"this UCPD is a function of {', '.join(self.arguments)}. Give each one once.")
-        columns: dict[sp.Expr, np.ndarray] = {}
-        for symbol in self._free:
-            with _argument(str(symbol), given[str(symbol)]):
-                columns[symbol] = np.asarray(given[str(symbol)], dtype=float)
-        for variable in self._variables:
-            with _argument(variable.label, given[variable.label]):
-                columns |= zip(variable.symbols, _elements(variable, given[variable.label]), strict=True)
-        try:
-            shape = np.broadcast_shapes(*(column.shape for column in columns.values()))
-        except ValueError:
-            raise DataError("the arguments' shapes do not broadcast together. Give them one shape.") from None
-        flat = {symbol: np.broadcast_to(column, shape).ravel() for symbol, column in columns.items()}
-        result = np.empty(math.prod(shape))
+    def flattened(self, values: Sequence[Any]) -> Sequence[Any]:
+        own = (each for pair in zip(self.variables, values, strict=False) for each in _elements(*pair))
+        return [*own, *values[len(self.variables) :]]
+
+    def around(self, flat: FlatFunction, fallback: Callable[..., Any]) -> Callable[..., Any]:
+        return flat.at_points(fallback) if self.is_flat else fallback
+
+
+def as_function(ucpd: Ucpd) -> tuple[FlatFunction, UcpdArguments]:
+    variables = (ucpd.node, *ucpd.cpd.parents)
+    height, *widths = (substitute(part, ucpd.network.values) for part in (ucpd.height, *ucpd.widths))
+    table = ucpd.cpd.entries if isinstance(ucpd.cpd, TableCpd) and not ucpd.cpd.formula_rows else None
+    values = _formulas(ucpd) if table is None else []
+    every, own = sp.Tuple(height, *widths, *values), [each for v in variables for each in v.symbols]
+    arrays = {element.base.label for element in every.atoms(sp.Indexed)}
+    free = sorted((every.free_symbols | every.atoms(sp.Indexed)) - arrays - set(own), key=str)
+
+    names = (*(variable.label for variable in variables), *map(str, free))
+    places = [(at, k) if v.size else (at,) for at, v in enumerate(variables) for k in range(v.size or 1)]
+    places += [(at,) for at in range(len(variables), len(names))]
+    labels = tuple(names[at] + "".join(f"[{k}]" for k in rest) for at, *rest in places)
+    arguments = UcpdArguments(names, labels, tuple(places), variables=variables)
+
+    renamed = {each: sp.Symbol(f"x{at}", real=True) for at, each in enumerate([*own, *free])}
+    bumps = [
+        _bump(axis.symbol - symbolic(centre), width)
+        for axis, width in zip(ucpd.axes, widths, strict=True)
+        for centre in axis.coordinates
+    ]
+    parts = [substitute(each, renamed) for each in (height, *bumps, *values)]
+    shape, symbols = tuple(len(axis.coordinates) for axis in ucpd.axes), list(renamed.values())
+    floats = None if table is None else to_floats(table).ravel()
+    if math.prod(shape) > _MOST_WRITTEN_OUT or every.has(Total):
+        return _Contracted(Formulas(symbols, parts), labels, shape, floats), arguments
+    return FlatFunction(_written_out(symbols, parts, shape, floats), 0, labels), arguments
+
+
+def _bump(offset: sp.Expr, width: sp.Expr) -> sp.Expr:
+    if width.is_number and 1e-100 < to_float(width) < 1e100:
+        return sp.exp(sp.Mul(-1 / (2 * width**2), offset**2))
+    return where(sp.Eq(offset, 0, evaluate=False), 1, sp.exp(-(Ratio(offset, width) ** 2) / 2))
+
+
+def _written_out(
+    symbols: Sequence[sp.Symbol], parts: Sequence[sp.Expr], shape: tuple[int, ...], table: np.ndarray | None
+) -> Formulas:
+    """The whole sum as one formula. `parts` are the height, each axis's bumps, and any values not in `table`."""
+    names = [each if each.is_Number else sp.Dummy(real=True) for each in parts]
+    end = 1 + sum(shape)
+    terms = names[end:] if table is None else [sp.Float(each) if each else sp.S.Zero for each in table]
+    # A bump that has died away adds nothing, even where its density has a pole.
+    times = Times if table is None else sp.Mul
+    for size in reversed(shape):
+        bumps, end = names[end - size : end], end - size
+        terms = [sp.Add(*map(times, bumps, terms[at : at + size])) for at in range(0, len(terms), size)]
+    is_moderate = parts[0].is_number and math.isfinite(to_float(parts[0]))
+    whole = names[0] * terms[0] if is_moderate else Times(terms[0], names[0])
+    return Formulas(
+        symbols, [whole], {name: part for name, part in zip(names, parts, strict=True) if name.is_Symbol}
+    )
+
+
+class _Contracted(FlatFunction):
+    """A UCPD whose parts are compiled, as `_written_out` takes them, and whose sum NumPy takes."""
+
+    def __init__(
+        self, parts: Formulas, names: Sequence[str], shape: tuple[int, ...], table: np.ndarray | None
+    ) -> None:
+        super().__init__(parts, 0, names)
+        self._shape, self._table, count, self.size = shape, table, self.size, 1
+        self._parts: Callable[..., np.ndarray] = FlatFunction(
+            parts, Block(0, (count,), count, lead=True), names
+        )
+        if any(each.has(Total) for each in parts.formulas):
+            self._parts = partial(_spread_over, vectorise(parts.variables, parts.formulas))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Contracted, (self.formulas, self.names, self._shape, self._table)
+
+    def plain(self, careful: bool) -> PlainFormulas:
+        raise LimitError(
+            f"this UCPD has more than {_MOST_WRITTEN_OUT} bumps or holds an integral, so it is not one formula. "
+            "Use the UCPD's own `export`, and differentiate that in JAX."
+        )
+
+    def at_points(self, fallback: Callable[..., Any]) -> Callable[..., Any]:
+        return fallback
+
+    def __call__(self, values: Sequence[Any]) -> Any:
+        arrays = list(map(as_floats, values, self.names))
+        shape = common_shape(*(each.shape for each in arrays))
+        columns, result = (
+            [np.broadcast_to(each, shape).ravel() for each in arrays],
+            np.empty(math.prod(shape)),
+        )
         step = max(1, _ENTRIES_AT_ONCE // math.prod(self._shape))
         for start in range(0, len(result), step):
-            result[start : start + step] = self._at({s: c[start : start + step] for s, c in flat.items()})
+            result[start : start + step] = self._sum(self._parts([x[start : start + step] for x in columns]))
         return result.reshape(shape)[()]
 
-    def _at(self, columns: dict[sp.Expr, np.ndarray]) -> np.ndarray:
-        free = [columns[symbol] for symbol in self._free]
-        height, *widths = np.moveaxis(self._scales(*free), -1, 0)
-        total = np.atleast_2d(self._values(*(columns[symbol] for symbol in self._numeric), *free))
-        axes = list(zip(self._ucpd.axes, self._centres, widths, strict=True))
-        with np.errstate(all="ignore"):
-            for axis, centres, width in reversed(axes):
-                offsets = columns[axis.symbol][:, None] - centres
-                weights = np.exp(-np.square(np.where(offsets == 0, 0, offsets / width[..., None])) / 2)
-                weights, total = weights[:, None, :], total.reshape(len(total), -1, len(centres))
-                # A bump that has died away adds nothing, even where its density has a pole.
-                total = np.where(weights == 0, 0, total * weights).sum(axis=-1)
-            return np.where(total[:, 0] == 0, 0, height * total[:, 0])
+    @np.errstate(all="ignore")
+    def _sum(self, parts: np.ndarray) -> np.ndarray:
+        end = 1 + sum(self._shape)
+        total = parts[:, end:] if self._table is None else self._table
+        for size in reversed(self._shape):
+            bumps, end = parts[:, end - size : end], end - size
+            if total is self._table:
+                total = bumps @ total.reshape(-1, size).T
+            else:
+                terms = total.reshape(len(parts), -1, size) * bumps[:, None, :]
+                total = np.where(bumps[:, None, :] == 0, 0, terms).sum(axis=-1)
+        return np.where(total[:, 0] == 0, 0, parts[:, 0] * total[:, 0])
+
+
+def _spread_over(function: Callable[..., np.ndarray], values: Sequence[Any]) -> np.ndarray:
+    return function(*values)
 
 
 def _formulas(ucpd: Ucpd) -> list[sp.Expr]:
@@ -102,29 +175,31 @@ def _formulas(ucpd: Ucpd) -> list[sp.Expr]:
     return formulas
 
 
-@contextmanager
-def _argument(name: str, value: Any) -> Iterator[None]:
-    with located(f"argument {name!r}"):
-        try:
-            yield
-        except (TypeError, ValueError):
-            raise DataError(f"{value!r:.80} is not numeric. Give numbers.") from None
-
-
-def _elements(variable: Variable, value: Any) -> list[np.ndarray]:
-    if variable.states and np.asarray(value).dtype.kind in "UbO":
+def _elements(variable: Variable, value: Any) -> list[Any]:
+    if variable.states and _has_labels(value):
 
         @lru_cache(maxsize=None, typed=True)
         def coordinate(entry: Any) -> Any:
             is_label = isinstance(entry, str | bool | np.bool_)
             return float(variable.coordinates[variable.index(entry)]) if is_label else entry
 
-        value = np.frompyfunc(coordinate, 1, 1)(np.asarray(value, dtype=object))
-    array = np.asarray(value, dtype=float)
+        with (
+            located(f"argument {variable.label!r}"),
+            suppress(TypeError),
+        ):  # what is no number is refused later
+            value = np.frompyfunc(coordinate, 1, 1)(np.asarray(value, dtype=object))
     if variable.size is None:
-        return [array]
+        return [value]
+    array = as_floats(value, variable.label)
     if array.shape[-1:] != (variable.size,):
         raise DataError(
-            f"its shape is {list(array.shape)}. Put its {variable.size} elements on the last axis."
+            f"argument {variable.label!r}: its shape is {list(array.shape)}. "
+            f"Put its {variable.size} elements on the last axis."
         )
     return list(np.moveaxis(array, -1, 0))
+
+
+def _has_labels(value: Any) -> bool:
+    with suppress(ValueError):  # ragged
+        return np.asarray(value).dtype.kind in "UbO"
+    return False

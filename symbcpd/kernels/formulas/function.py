@@ -20,6 +20,7 @@ Code = Callable[[np.ndarray, int, Sequence[Any]], bool]
 """See `native.ArrayCode`."""
 
 _FLOAT = np.dtype(float)
+_MOST_COMPILED = 20_000  # operations; LLVM would take many seconds over more
 
 
 class FlatFunction:
@@ -42,7 +43,7 @@ class FlatFunction:
     @collection_paused()
     def at_points(self, fallback: Callable[..., Any]) -> Callable[..., Any]:
         """The same function, but quick for numbers. It passes any other call to `fallback`."""
-        if not can_compile():
+        if not _compiles(self.plain(careful=False)):
             return fallback
         from symbcpd.kernels.formulas.builtin import builtin
 
@@ -56,7 +57,7 @@ class FlatFunction:
                     value = as_floats(value, self.names[len(inputs)])
                 shape = value.shape if shape is None else shape
                 if value.shape != shape or value.size == 1 or not value.flags.carray:
-                    shape, is_ready = self._broadcast(shape, value.shape), False
+                    shape, is_ready = common_shape(shape, value.shape), False
             inputs.append(value)
         shape = shape or ()
         out = allocate((self.size, *shape), _FLOAT)
@@ -66,15 +67,6 @@ class FlatFunction:
         if self.layout == 0 and shape:
             return out[0]
         return arranged(self.layout, out.__getitem__ if shape else out.item, partial(_block, out))
-
-    def _broadcast(self, first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...]:
-        try:
-            return first if first == second else np.broadcast_shapes(first, second)
-        except ValueError:
-            raise DataError(
-                f"the arguments' shapes {list(first)} and {list(second)} do not broadcast together. "
-                "Give them one shape."
-            ) from None
 
     def _fill(self, out: np.ndarray, count: int, inputs: Sequence[Any], careful: bool) -> None:
         key = (careful, *[type(each) is not float for each in inputs])
@@ -90,11 +82,15 @@ class FlatFunction:
     @waiting("Compiling")
     @collection_paused()
     def _compiled(self, careful: bool, varies: Sequence[bool]) -> Code:
-        if not can_compile():
+        if not _compiles(self.plain(careful=False)):
             return partial(_on_numpy, in_numpy(*self.plain(careful=True)[:2]))
         from symbcpd.kernels.formulas.native import ArrayCode
 
         return ArrayCode(self.plain(careful), varies)
+
+
+def _compiles(formulas: PlainFormulas) -> bool:
+    return can_compile() and len(formulas.operations()) <= _MOST_COMPILED
 
 
 def _on_numpy(function: Callable[..., Any], out: np.ndarray, count: int, inputs: Sequence[Any]) -> bool:
@@ -102,6 +98,16 @@ def _on_numpy(function: Callable[..., Any], out: np.ndarray, count: int, inputs:
         for at, result in enumerate(function(*map(np.asarray, inputs))):
             out[at] = result
     return False
+
+
+def common_shape(*shapes: tuple[int, ...]) -> tuple[int, ...]:
+    try:
+        return shapes[0] if len(set(shapes)) == 1 else np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(str(list(each)) for each in dict.fromkeys(shapes))
+        raise DataError(
+            f"the arguments' shapes {listed} do not broadcast together. Give them one shape."
+        ) from None
 
 
 def as_floats(value: Any, name: str) -> np.ndarray:

@@ -26,25 +26,12 @@ _AT_ONCE = 2**20  # points between two looks for Ctrl-C
 _BODY = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_char_p)
 
 
-def _operations(formulas: PlainFormulas) -> list[Apply]:
-    """Each distinct operation, after its operands."""
-    found: dict[Apply, None] = {}
-    pending = [(each, False) for each in reversed((*formulas.outputs, formulas.holds))]
-    while pending:
-        part, is_ready = pending.pop()
-        if is_ready:
-            found[part] = None
-        elif isinstance(part, Apply) and part not in found:
-            pending += [(part, True), *((each, False) for each in reversed(part.operands))]
-    return list(found)
-
-
 class _Lowering:
     """Writes plain formulas as instructions. `values` has those that are known, the inputs first."""
 
     def __init__(self, module: LlvmModule, formulas: PlainFormulas) -> None:
         self.build, self.values, self._module = Builder(), dict[sp.Basic, Operand](), module
-        self.operations = _operations(formulas)
+        self.operations = formulas.operations()
         self._uses = Counter(part for each in self.operations for part in each.operands)
         self._uses.update(formulas.outputs)
         self.size = sum(_CALL_SIZE if each.is_call and each.op != "sqrt" else 1 for each in self.operations)

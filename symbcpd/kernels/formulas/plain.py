@@ -1,6 +1,6 @@
 """Formulas and their Jacobian, rewritten for floats and reduced to plain operations."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import sympy as sp
@@ -23,6 +23,18 @@ class PlainFormulas(NamedTuple):
     outputs: Sequence[sp.Basic]
     holds: sp.Basic = sp.true
 
+    def operations(self) -> list[Apply]:
+        """Each distinct operation, after its operands."""
+        found: dict[Apply, None] = {}
+        pending = [(each, False) for each in reversed((*self.outputs, self.holds))]
+        while pending:
+            part, is_ready = pending.pop()
+            if is_ready:
+                found[part] = None
+            elif isinstance(part, Apply) and part not in found:
+                pending += [(part, True), *((each, False) for each in reversed(part.operands))]
+        return list(found)
+
 
 class Formulas:
     """Real formulas in some variables.
@@ -31,14 +43,20 @@ class Formulas:
     and a careful form, which is the same elsewhere, and right everywhere. Few calls need the second.
     """
 
-    def __init__(self, variables: Sequence[sp.Symbol], formulas: Sequence[sp.Basic]) -> None:
-        self.variables, self.formulas = variables, formulas
+    def __init__(
+        self,
+        variables: Sequence[sp.Symbol],
+        formulas: Sequence[sp.Basic],
+        parts: Mapping[sp.Symbol, sp.Expr] = {},
+    ) -> None:
+        """If there are `parts`, the formulas are in those symbols, and only the parts are rewritten."""
+        self.variables, self.formulas, self._parts = variables, formulas, parts
         self.inputs = [Tensor(f"x{at}") for at in range(len(variables))]
         self._reducer = _FormulaReducer(dict(zip(variables, self.inputs, strict=True)))
         self._forms: dict[tuple[bool, bool], PlainFormulas] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Formulas, (self.variables, self.formulas)
+        return Formulas, (self.variables, self.formulas, self._parts)
 
     def plain(self, careful: bool, jacobian: bool = False) -> PlainFormulas:
         """The formulas, or their Jacobian row by row."""
@@ -63,7 +81,10 @@ class Formulas:
 
     def _rewritten(self, careful: bool) -> tuple[list[sp.Basic], sp.Basic]:
         ranges = RangeTests(self._reducer.real, careful)
-        found = [ranges.rewrite(without_cancellation(each)) for each in self.formulas]
+        found = [ranges.rewrite(without_cancellation(each)) for each in self._parts.values() or self.formulas]
+        if self._parts:
+            parts = dict(zip(self._parts, found, strict=True))
+            found = [each.xreplace(parts) for each in self.formulas]
         return found, fold("and", list(ranges.tests) or [sp.true])
 
 
