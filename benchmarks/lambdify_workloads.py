@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import sympy as sp
-from sympy import atan2, cos, erfc, exp, log, loggamma, pi, sin, sqrt, tanh
+from sympy import atan2, cos, exp, log, loggamma, pi, sin, sqrt
 
 import symbcpd as sc
 

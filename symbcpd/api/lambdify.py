@@ -35,19 +35,17 @@ def lambdify(args: Any, expr: Any, modules: Any = None, *, cse: Any = True) -> "
     that would cancel or overflow are rewritten first. `modules` and `cse` change nothing.
 
     >>> f = lambdify(["x", "y"], "y*(1 - exp(-x))")
-    >>> f(1e-20, 3)
-    3e-20
-    >>> f.jacobian([0, 1e-20], 3)
-    array([[[3.e+00, 0.e+00]],
-    <BLANKLINE>
-           [[3.e+00, 1.e-20]]])
+    >>> f(1e-20, 2)
+    2e-20
+    >>> f.jacobian([800, 1e-20], 2).tolist()
+    [[[0.0, 1.0]], [[2.0, 1e-20]]]
     """
     names = [] if modules is None else modules if isinstance(modules, list | tuple) else [modules]
     if not all(
         isinstance(name := getattr(each, "__name__", each), str) and name in _MODULES for each in names
     ):
         raise ArgumentError(
-            f"lambdify: `modules` is {modules!r:.60}, but the function always runs on floats and NumPy's arrays. "
+            f"lambdify: `modules` is {modules!r:.60}, but the function runs on floats and NumPy's arrays. "
             "Leave it out; `export` writes the function for other libraries."
         )
     arguments, variables, formulas, layout = read(args, expr)
@@ -131,7 +129,7 @@ class CompiledFunction(partial):
 
     @property
     def ctypes(self) -> "ctypes._CFuncPtr":
-        """A C function pointer, as Numba takes: `double f(double, ...)`, or `void f(double, ..., double *out)`."""
+        """A C function pointer: `double f(double, ...)`; for several results, `void f(..., double *out)`."""
         return self._pointers.plain
 
     def for_scipy(self) -> Any:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from symbcpd.errors import Error
 from symbcpd.export.library import MARK, TOLERANCES, ExportLibrary, Features
@@ -14,6 +14,9 @@ from symbcpd.garbage import collection_paused
 from symbcpd.kernels.ir.names import Names
 from symbcpd.network.graph import Network
 from symbcpd.progress import waiting
+
+if TYPE_CHECKING:
+    from symbcpd.export.formulas import FormulaLibrary
 
 # A header of one of these names would hide the standard one from whoever adds its folder to the search path.
 _STANDARD_HEADERS = """
@@ -28,7 +31,7 @@ def name_of(network: Network) -> str:
 
 
 def export(
-    derive: Callable[[Features], ExportLibrary],
+    derive: Callable[[Features], "ExportLibrary | FormulaLibrary"],
     target: str,
     folder: str | os.PathLike[str],
     name: str,

@@ -249,7 +249,7 @@ class ExportTarget(NamedTuple):
 
     files: Sequence[str]
     """The files' names, with {} for the export's name."""
-    print: Callable[[ExportLibrary, str], Sequence[Sequence[str]]]
-    """Takes the library and that name, and gives each file's lines. They are ASCII, and hold `MARK`."""
+    print: Callable[[Any, str], Sequence[Sequence[str]]]
+    """From an `ExportLibrary` or a `FormulaLibrary`, and that name: each file's lines, ASCII with `MARK`."""
     features: Features = Features()
     dtypes: Sequence[str] = ("float64",)

@@ -14,7 +14,7 @@ from symbcpd.kernels.callables import vectorise
 from symbcpd.quadrature import enclosures as rules
 from symbcpd.quadrature.enclosures import ONE, Enclosure, Truth, less, power, where
 from symbcpd.symbolic.balls import to_float
-from symbcpd.symbolic.floats.operations import LogAddExp, log_sum
+from symbcpd.symbolic.floats.operations import pivoted
 from symbcpd.symbolic.functions import ARGUMENTS, FunctionEntry, IfLess, entry_of, generic_definition
 
 _RULES: dict[str, Callable[..., Enclosure]] = {
@@ -85,7 +85,7 @@ class EnclosureEvaluator:
         return reduce(join, map(self.truth, condition.args))
 
     def _enclosed(self, formula: Any) -> Enclosure:
-        if formula.is_Add and (simpler := _cancelled(formula)) is not None:
+        if formula.is_Add and (simpler := pivoted(formula)) is not None:
             return self(simpler)
         if (rule := _RULES.get(type(formula).__name__)) is not None:
             return rule(*map(self, formula.args))
@@ -143,22 +143,3 @@ def check_functions(formula: sp.Expr, moving: Set[sp.Symbol]) -> None:
 @lru_cache(maxsize=4096)
 def _constant(formula: sp.Expr) -> Enclosure | None:
     return Enclosure.of(to_float(formula)) if formula.is_number else None
-
-
-def _summands(log_total: sp.Expr) -> list[sp.Expr]:
-    """The a, b, ... of a nested log(e^a + e^b + ...)."""
-    if not isinstance(log_total, LogAddExp):
-        return [log_total]
-    return [part for each in log_total.args for part in _summands(each)]
-
-
-@lru_cache(maxsize=4096)
-def _cancelled(total: sp.Add) -> sp.Expr | None:
-    """a - log(e^a + e^b) as -log(1 + e^(b - a)), in which no wide interval is subtracted from itself."""
-    for term in total.args:
-        factor, function = term.as_coeff_Mul()
-        for pivot in _summands(function) if isinstance(function, LogAddExp) else ():
-            rest = total - term + factor * pivot
-            if len(sp.Add.make_args(rest)) - (rest == 0) < len(total.args) - 1:
-                return rest + factor * log_sum([each - pivot for each in _summands(function)])
-    return None

@@ -23,7 +23,7 @@ from symbcpd.network.distributions.base import Categorical, select
 from symbcpd.network.tabulate import to_floats
 from symbcpd.network.variables import Variable
 from symbcpd.symbolic.balls import to_float
-from symbcpd.symbolic.floats.operations import Held, Ratio, Times
+from symbcpd.symbolic.floats.operations import Held, Magnitude, Ratio, Times
 from symbcpd.symbolic.numbers import substitute, symbolic
 from symbcpd.symbolic.totals import Total
 from symbcpd.ucpd.construction import Ucpd
@@ -44,6 +44,9 @@ class UcpdArguments(Arguments):
     def flattened(self, values: Sequence[Any]) -> Sequence[Any]:
         own = (each for pair in zip(self.variables, values, strict=False) for each in _elements(*pair))
         return [*own, *values[len(self.variables) :]]
+
+    def sources(self, names: Sequence[str]) -> list[str]:
+        return [f"np.asarray({names[at]})[..., {k[0]}]" if k else names[at] for at, *k in self.places]
 
     def around(self, flat: FlatFunction, fallback: Callable[..., Any]) -> Callable[..., Any]:
         return flat.at_points(fallback) if self.is_flat else fallback
@@ -81,16 +84,17 @@ def as_function(ucpd: Ucpd) -> tuple[FlatFunction, UcpdArguments]:
 def _bump(offset: sp.Expr, width: sp.Expr) -> sp.Expr:
     if width.is_number and 1e-100 < to_float(width) < 1e100:
         return sp.exp(sp.Mul(-1 / (2 * width**2), offset**2))
-    return where(sp.Eq(offset, 0, evaluate=False), 1, sp.exp(-(Ratio(offset, width) ** 2) / 2))
+    distance = Ratio(Magnitude(offset), width)  # which SymPy cannot multiply out
+    return where(sp.Eq(offset, 0, evaluate=False), 1, sp.exp(-(distance**2) / 2))
 
 
 def _written_out(
     symbols: Sequence[sp.Symbol], parts: Sequence[sp.Expr], shape: tuple[int, ...], table: np.ndarray | None
 ) -> Formulas:
-    """The whole sum as one formula. `parts` are the height, each axis's bumps, and any values not in `table`."""
+    """The whole sum as one formula. `parts` are the height, the bumps, and any values not in `table`."""
     names = [each if each.is_Number else sp.Dummy(real=True) for each in parts]
     end = 1 + sum(shape)
-    terms = names[end:] if table is None else [sp.Float(each) if each else sp.S.Zero for each in table]
+    terms = names[end:] if table is None else list(map(sp.Rational, table))
     # A bump that has died away adds nothing, even where its density has a pole.
     times = Times if table is None else sp.Mul
     for size in reversed(shape):
@@ -122,7 +126,7 @@ class _Contracted(FlatFunction):
 
     def plain(self, careful: bool) -> PlainFormulas:
         raise LimitError(
-            f"this UCPD has more than {_MOST_WRITTEN_OUT} bumps or holds an integral, so it is not one formula. "
+            f"this UCPD has more than {_MOST_WRITTEN_OUT} bumps or an integral, so it is not one formula. "
             "Use the UCPD's own `export`, and differentiate that in JAX."
         )
 

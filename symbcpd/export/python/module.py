@@ -36,6 +36,8 @@ class PythonModule:
     """Templates that define `_pointwise(function, data, parameters)`."""
     loops: Sequence[runtime.Template] = ()
     """A template that defines `_elementwise` and `_repeat` for the special functions in place of NumPy's."""
+    with_jacobian: Sequence[runtime.Template] = ()
+    """A template that defines `_with_jacobian(function, jacobian)`, which gives autodiff a formula's own."""
     imports: Sequence[str] = ("import numpy as np",)
     special_import = "from scipy import special"
     prepare_decorators: Sequence[str] = ()
@@ -44,6 +46,8 @@ class PythonModule:
     """Statements to run before the self-test."""
     note = ""
     """A paragraph for the module's docstring."""
+    formula_note = ""
+    """The same, for the formulas of `lambdify`."""
 
     def __init__(self, library: ExportLibrary) -> None:
         self.library = library
@@ -51,9 +55,14 @@ class PythonModule:
         self._operations: set[str] = set()
 
     @classmethod
-    def print(cls, library: ExportLibrary, prefix: str) -> list[list[str]]:
+    def print(cls, library: Any, prefix: str) -> list[list[str]]:
         """The lines of the one file, as `ExportTarget.print` gives them."""
-        first, *others = cls(library)._parts()
+        if isinstance(library, ExportLibrary):
+            first, *others = cls(library)._parts()
+        else:
+            from symbcpd.export.python.formulas import FormulaModule
+
+            first, *others = FormulaModule(cls, library, prefix).parts()
         return [[*first, *(line for part in others for line in ("", "", *part))]]
 
     def _parts(self) -> list[list[str]]:
@@ -86,16 +95,16 @@ class PythonModule:
             for each in library.columns
         )
         return [
-            *_docstring(texts),
+            *docstring(texts),
             "",
             *self.imports,
             *[self.special_import] * needs_scipy(self._operations),
             "",
             "# The model's own values; NaN where it has none.",
-            *_mapping("PARAMETERS", ((each.label, each.default) for each in library.coefficients.arguments)),
+            *mapping("PARAMETERS", ((each.label, each.default) for each in library.coefficients.arguments)),
             "",
             "# For each column: (number of states, shape of one value, is a count, may be missing).",
-            *_mapping("_COLUMNS", columns),
+            *mapping("_COLUMNS", columns),
         ]
 
     def _name(self, program: Program) -> str:
@@ -116,7 +125,7 @@ class PythonModule:
                 for at, each in enumerate(routine.outputs)
             )
             body = [f"value, *results = _guarded({arguments})", "return value, {", *indent(results), "}"]
-        return [f"def {routine.name}(data, parameters=None):", *indent([*_docstring(texts), *body])]
+        return [f"def {routine.name}(data, parameters=None):", *indent([*docstring(texts), *body])]
 
     def _function(self, program: Program, labels: Mapping[Tensor, str]) -> list[str]:
         printer = self.function_printer(program)
@@ -130,7 +139,7 @@ class PythonModule:
         labels |= {tensor: f"[{at}] {tensor.name}" for at, tensor in enumerate(constants)}
         return [
             "# The numbers that stand among formulas, and the arrays that `_prepare` gives.",
-            *_mapping("_CONSTANTS", ((labels[tensor], values) for tensor, values in constants.items())),
+            *mapping("_CONSTANTS", ((labels[tensor], values) for tensor, values in constants.items())),
             f"_COEFFICIENTS = {_literal([tensor.name for tensor in program.outputs])}",
             '# What is wrong with the parameters, if the "fault" that `_prepare` gives is 1, 2, ...',
             "_FAULTS = [",
@@ -162,10 +171,10 @@ class PythonModule:
         return [
             f"# The self-test's data, and what each function should give for it, computed {example.method}.",
             f"_TOLERANCE = {TOLERANCES[self.library.dtype]!r}",
-            *_mapping("_TEST_DATA", example.data.items()),
-            *_mapping("_TEST_PARAMETERS", trials),
-            *_mapping("_TEST_VALUES", example.logliks.items()),
-            *_mapping("_TEST_RESULTS", results),
+            *mapping("_TEST_DATA", example.data.items()),
+            *mapping("_TEST_PARAMETERS", trials),
+            *mapping("_TEST_VALUES", example.logliks.items()),
+            *mapping("_TEST_RESULTS", results),
         ]
 
 
@@ -180,7 +189,7 @@ def _literal(value: Any) -> str:
     return ascii(value)
 
 
-def _mapping(name: str, items: Iterable[tuple[Any, Any]]) -> list[str]:
+def mapping(name: str, items: Iterable[tuple[Any, Any]]) -> list[str]:
     """The lines of `name = {...}`. Only an array is wrapped, since text cannot be broken at a space."""
     lines = []
     for key, value in items:
@@ -192,6 +201,6 @@ def _mapping(name: str, items: Iterable[tuple[Any, Any]]) -> list[str]:
     return [f"{name} = {{", *indent(lines), "}"] if lines else [f"{name} = {{}}"]
 
 
-def _docstring(texts: Iterable[str]) -> list[str]:
+def docstring(texts: Iterable[str]) -> list[str]:
     first, *rest = paragraphs(texts)
     return [f'"""{first}', *rest, '"""'] if rest else [f'"""{first}"""']

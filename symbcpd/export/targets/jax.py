@@ -126,7 +126,8 @@ def _loops(jax, np):
                 totals = [totals[k] + np.where(np.isfinite(s), s, 0.0) * change for k, s in enumerate(slopes)]
             return values, tuple(totals)
 
-        return lambda *x: function(*np.broadcast_arrays(*(np.asarray(each, float) for each in x)))
+        compiled = jax.jit(function)
+        return lambda *x: compiled(*np.broadcast_arrays(*(np.asarray(each, float) for each in x)))
 
     def _repeat(step, state, going, limit=100_000):
         """going, *state = step(k, *state) for k = 0, 1, ..., while going; NaN past the limit."""
@@ -141,7 +142,31 @@ def _loops(jax, np):
         return [np.where(going, np.nan, each) for each in state]
 
 
+@no_type_check
+def _own_derivatives(jax, np, _rows):
+    def _with_jacobian(function, jacobian):
+        """Autodiff takes the Jacobian above, which unlike its own is right in flat parts."""
+        wrapped = jax.custom_jvp(lambda *x: _rows(function, *x))
+
+        def rule(x, changes):
+            rows = wrapped(*x)
+            slopes = _rows(jacobian, *x).reshape(len(rows), len(x), *rows.shape[1:])
+            total = np.zeros_like(rows)
+            for at, change in enumerate(changes):
+                if not isinstance(change, jax.custom_derivatives.SymbolicZero):
+                    total += slopes[:, at] * change
+            return rows, total
+
+        wrapped.defjvp(rule, symbolic_zeros=True)
+        return wrapped
+
+
 class JaxModule(PythonModule):
+    with_jacobian = (_own_derivatives,)
+    formula_note = (
+        "The functions work under jit, vmap and grad. They keep their range and digits only in float64: "
+        "call jax.config.update('jax_enable_x64', True) first."
+    )
     loops = (_loops,)
     function_printer = JaxFunction
     for_recursions = (_checks, _for_recursions)

@@ -1,6 +1,6 @@
-"""Formulas at one point as a built-in function of CPython. A call through ctypes would take ten times as long.
+"""Formulas at one point as a built-in function of CPython. A call through ctypes takes ten times as long.
 
-It takes floats and integers. Any other call, and any point where the formulas do not hold, goes to `fallback`.
+It takes floats and integers. Other calls, and points where the formulas do not hold, go to `fallback`.
 """
 
 import ctypes

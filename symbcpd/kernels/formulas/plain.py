@@ -50,13 +50,13 @@ class Formulas:
         parts: Mapping[sp.Symbol, sp.Expr] = {},
     ) -> None:
         """If there are `parts`, the formulas are in those symbols, and only the parts are rewritten."""
-        self.variables, self.formulas, self._parts = variables, formulas, parts
+        self.variables, self.formulas, self.parts = variables, formulas, parts
         self.inputs = [Tensor(f"x{at}") for at in range(len(variables))]
         self._reducer = _FormulaReducer(dict(zip(variables, self.inputs, strict=True)))
         self._forms: dict[tuple[bool, bool], PlainFormulas] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Formulas, (self.variables, self.formulas, self._parts)
+        return Formulas, (self.variables, self.formulas, self.parts)
 
     def plain(self, careful: bool, jacobian: bool = False) -> PlainFormulas:
         """The formulas, or their Jacobian row by row."""
@@ -81,9 +81,9 @@ class Formulas:
 
     def _rewritten(self, careful: bool) -> tuple[list[sp.Basic], sp.Basic]:
         ranges = RangeTests(self._reducer.real, careful)
-        found = [ranges.rewrite(without_cancellation(each)) for each in self._parts.values() or self.formulas]
-        if self._parts:
-            parts = dict(zip(self._parts, found, strict=True))
+        found = [ranges.rewrite(without_cancellation(each)) for each in self.parts.values() or self.formulas]
+        if self.parts:
+            parts = dict(zip(self.parts, found, strict=True))
             found = [each.xreplace(parts) for each in self.formulas]
         return found, fold("and", list(ranges.tests) or [sp.true])
 

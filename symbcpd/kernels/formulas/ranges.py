@@ -13,7 +13,7 @@ from symbcpd.kernels.ir.primitives import Apply, fold
 from symbcpd.kernels.ir.tensors import Where
 from symbcpd.symbolic.floats.cancellation import by_parts
 from symbcpd.symbolic.floats.identities import AS_GAMMAS
-from symbcpd.symbolic.floats.operations import Final, Held
+from symbcpd.symbolic.floats.operations import Final, Held, LogAddExp, pivoted
 from symbcpd.symbolic.floats.stable_forms import is_steep, within_range
 
 _DECADES = 280  # of the 308 that floats have
@@ -36,7 +36,7 @@ class RangeTests:
             return expr
         if isinstance(expr, sp.log):
             if not any(map(_is_mixture, sp.Mul.make_args(expr.args[0]))):
-                return within_range(expr)  # which is the shorter formula too
+                return _in_logs(expr)  # which is the shorter formula too
             return self._tested(expr, by_parts(expr, self.rewrite), self._moderate(expr.args, 1))
         if expr.is_Pow and not expr.exp.is_Integer and is_steep(expr.base):
             return self._tested(expr, by_parts(expr, self.rewrite), self._moderate([expr.base], 1))
@@ -66,9 +66,18 @@ class RangeTests:
 
     def _tested(self, expr: sp.Basic, typed: sp.Basic, test: sp.Basic) -> sp.Basic:
         if self._is_careful:
-            return Where(test, typed, within_range(expr))
+            return Where(test, typed, _in_logs(expr))
         self.tests[test] = None
         return typed
+
+
+def _in_logs(expr: sp.Basic) -> sp.Basic:
+    found = within_range(expr)
+    return (
+        found.replace(lambda part: part.is_Add and pivoted(part) is not None, pivoted)
+        if found.has(LogAddExp)
+        else found
+    )
 
 
 def _is_mixture(factor: sp.Expr) -> bool:

@@ -78,6 +78,10 @@ class Arguments:
                 f"argument {name!r}: {value!r:.80} does not hold its elements. Put those on its first axes."
             ) from None
 
+    def sources(self, names: Sequence[str]) -> list[str]:
+        """Python source for each variable, where the arguments have these names."""
+        return [names[at] + "".join(f"[{k}]" for k in rest) for at, *rest in self.places]
+
     def around(self, flat: FlatFunction, fallback: Callable[..., Any]) -> Callable[..., Any]:
         """A function of these arguments that is quick at one point, and leaves the rest to `fallback`."""
         if self.is_flat:

@@ -32,6 +32,10 @@ class Names:
             self._given[thing] = identifier
         return self._given[thing]
 
+    def alias(self, thing: Hashable, identifier: str) -> str:
+        """Let a thing share the identifier of another."""
+        return self._given.setdefault(thing, identifier)
+
 
 def _harmless(text: str) -> str:
     """Printable ASCII on one line, which can neither end nor continue a C comment or a Python string."""

@@ -1,4 +1,4 @@
-"""Coefficients for `elementary`, lowest first. tests/kernels/llvm/fit_polynomials.py prints this."""
+"""Coefficients, lowest first, as tests/kernels/llvm/fit_polynomials.py prints them."""
 
 # fmt: off
 # (exp(r) - 1 - r) / r^2, for |r| <= log(2) / 2

@@ -89,8 +89,13 @@ def by_parts(expr: sp.Basic, rewrite: Callable[[Any], sp.Basic] = without_cancel
 
 
 def _quotient(expr: sp.Expr) -> sp.Expr:
-    """With expm1(a x)/a or log1p(a x)/a as a series for small a x, where its derivative cancels."""
+    """With expm1(a x)/a, log1p(a x)/a or (x - sin(x))/x^3 as one series, where its derivative cancels."""
     factors = sp.Mul.make_args(expr)
+    divisors = {each.base for each in factors if each.is_Pow and each.exp.is_negative}
+    for choice in (each for each in factors if isinstance(each, IfSmall) and each.args[2].has(Polynomial)):
+        if choice.args[0] in divisors:
+            rest = sp.Mul(*(each for each in factors if each is not choice))
+            return IfSmall(*choice.args[:2], *(rest * each for each in choice.args[2:]))
     below = {each.base for each in factors if each.is_Pow and each.exp == -1 and not each.is_number}
     for factor in factors if below else ():
         function = factor.args[2] if isinstance(factor, IfSmall) else factor

@@ -4,7 +4,7 @@ Each has an exact `definition` in elementary terms. Where floats need another fo
 that is `in_floats`. Choices are functions too, so that SymPy leaves them whole; each is printed as a select.
 """
 
-from functools import reduce
+from functools import lru_cache, reduce
 
 import sympy as sp
 from sympy.codegen.cfunctions import log1p
@@ -224,3 +224,22 @@ def log_sum(log_scales: list[sp.Expr]) -> sp.Expr:
     if len(log_scales) <= 2:
         return reduce(LogAddExp, log_scales, sp.S.NegativeInfinity)
     return LogAddExp(log_sum(log_scales[: len(log_scales) // 2]), log_sum(log_scales[len(log_scales) // 2 :]))
+
+
+def _summands(log_total: sp.Expr) -> list[sp.Expr]:
+    """The a, b, ... of a nested log(e^a + e^b + ...)."""
+    if not isinstance(log_total, LogAddExp):
+        return [log_total]
+    return [part for each in log_total.args for part in _summands(each)]
+
+
+@lru_cache(maxsize=4096)
+def pivoted(total: sp.Add) -> sp.Expr | None:
+    """a - log(e^a + e^b) as -log(1 + e^(b - a)), in which a is not subtracted from itself."""
+    for term in total.args:
+        factor, function = term.as_coeff_Mul()
+        for pivot in _summands(function) if isinstance(function, LogAddExp) else ():
+            rest = total - term + factor * pivot
+            if len(sp.Add.make_args(rest)) - (rest == 0) < len(total.args) - 1:
+                return rest + factor * log_sum([each - pivot for each in _summands(function)])
+    return None

@@ -68,9 +68,7 @@ FITS = {
 }
 
 if __name__ == "__main__":
-    print(
-        '"""Coefficients for `elementary`, lowest first. tests/kernels/llvm/fit_polynomials.py prints this."""'
-    )
+    print('"""Coefficients, lowest first, as tests/kernels/llvm/fit_polynomials.py prints them."""')
     print("\n# fmt: off")
     for name, (meaning, function, interval, count) in FITS.items():
         text = ", ".join(repr(float(each)) for each in mp.chebyfit(function, interval, count)[::-1])

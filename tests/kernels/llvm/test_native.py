@@ -135,7 +135,7 @@ def test_ctrl_c_does_not_wait_for_the_compiler(interruptible, monkeypatch):
         released.wait(20)
         finished.set()
 
-    monkeypatch.setattr("symbcpd.kernels.llvm.jit._load", deaf_compiler)
+    monkeypatch.setattr("symbcpd.kernels.llvm.jit._link", deaf_compiler)
     with pytest.raises(KeyboardInterrupt):
         jit.load("", jit.host())
     assert not finished.is_set()

@@ -1,0 +1,67 @@
+"""The exports of `lambdify`, run apart from the package."""
+
+from textwrap import dedent
+
+import numpy as np
+import pytest
+import sympy as sp
+
+import symbcpd as sc
+from tests.export.running import run_python
+
+x, y, z, a = sp.symbols("x y z a")
+PYTHON = ["numpy", pytest.param("jax", marks=pytest.mark.slow)]
+SPECIAL = """
+    besseli(a,x) besselk(a,x) besselj(a,x) lowergamma(a,x) uppergamma(a,x) betainc(a,2,0,x) hyper([a,1],[3],x)
+    polylog(a,x) Ei(x) expint(a,x) harmonic(x) zeta(1+a,x) digamma(x) trigamma(x) Phi(x)
+"""
+
+
+@pytest.mark.parametrize("target", PYTHON)
+def test_a_python_module_is_called_as_the_function_is(target, tmp_path):
+    formulas = [sp.exp(x) / (1 + sp.exp(x)), (sp.Matrix([[y * z, 2]]), sp.sqrt(sp.Max(0, y - x)))]
+    f = sc.lambdify([x, [y, z]], formulas)
+    f.export(target, tmp_path)
+    script = dedent(f"""
+        point = np.array([900.0, 1]), [3, 5]
+        share, (matrix, root) = f_{target}.f(*point)
+        result = [np.asarray(each).tolist() for each in (share, matrix, root, f_{target}.f_jacobian(*point))]
+    """)
+    share, matrix, root, jacobian = run_python(tmp_path, [f"f_{target}"], script)
+    np.testing.assert_allclose([share, root], [[1, np.e / (1 + np.e)], [0, 2**0.5]], rtol=1e-15)
+    assert matrix == [[[15, 15], [2, 2]]]
+    np.testing.assert_allclose(jacobian, f.jacobian([900, 1], [3, 5]), rtol=1e-14)
+
+
+@pytest.mark.slow
+def test_jax_differentiates_by_the_exported_jacobian(tmp_path):
+    sc.lambdify("r x", "sqrt(Max(0, r - x))").export("jax", tmp_path)
+    script = (
+        "import jax; result = float(jax.jit(jax.grad(lambda r: f_jax.f(r, np.array([1, 5, -2])).sum()))(2.0))"
+    )
+    assert run_python(tmp_path, ["f_jax"], script) == 0.75
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["numpy", "jax"])
+def test_special_functions_and_their_derivatives_in_python(target, tmp_path):
+    sc.lambdify("a x", SPECIAL.split()).export(target, tmp_path)
+    assert run_python(tmp_path, [f"f_{target}"], f"result = f_{target}.self_test()") is None
+
+
+def test_users_names_stay_text(tmp_path):
+    names = ["np", "lambda", '"""; import os', "f", "part"]
+    symbols = list(map(sp.Symbol, names))
+    sc.lambdify(symbols, sp.exp(sum(symbols)) * sum(symbols)).export("numpy", tmp_path, functions="value")
+    assert run_python(tmp_path, ["f_numpy"], "result = f_numpy.f(1, 1, 1, 1, -3)") == pytest.approx(np.e)
+    assert "jacobian" not in (tmp_path / "f_numpy.py").read_text()
+
+
+def test_the_self_test_can_fail(tmp_path):
+    (path,) = sc.unify(sc.load("paper-3"), "X", width=4).lambdify().export("numpy", tmp_path)
+    scope = {}
+    exec(path.read_text(), scope)
+    scope["self_test"]()
+    exec(path.read_text().replace("np.exp(", "np.exp2("), scope)
+    with pytest.raises(AssertionError, match="should be"):
+        scope["self_test"]()
