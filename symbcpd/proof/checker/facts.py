@@ -15,6 +15,7 @@ from flint import fmpq
 from symbcpd.proof.checker.balls import ball
 from symbcpd.proof.checker.forms import EULER, HALF, ONE, PI, ZERO, Form, FormAtom, expression
 from symbcpd.proof.checker.identities import Canonicaliser
+from symbcpd.proof.checker.linear import linear_signs, row_of
 from symbcpd.proof.checker.terms import Term, Unproved
 
 Signs = frozenset[int]
@@ -35,7 +36,7 @@ def _times(left: Signs, right: Signs) -> Signs:
     return Signs(a * b for a in left for b in right)
 
 
-def _plus(left: Signs, right: Signs) -> Signs:
+def signs_of_sum(left: Signs, right: Signs) -> Signs:
     return ANY if is_mixed(left | right) else Signs(a or b for a in left for b in right)
 
 
@@ -179,13 +180,23 @@ class Facts(Canonicaliser):
     def _deepened(self, atom: FormAtom) -> Signs:
         """An atom's signs, by iterative deepening within a budget of `_EFFORT` splits."""
         saved, self._effort = self._effort, _EFFORT
-        signs = ANY
-        for depth in range(_DEPTH + 1):
+        signs, is_complete = self._by_elimination(atom)
+        for depth in range(0 if is_complete or len(signs) < 2 else _DEPTH + 1):
             signs &= self._atom_signs(atom, depth)
             if len(signs) < 2 or not self._effort:
                 break
         self._effort = saved
         return signs
+
+    def _by_elimination(self, atom: FormAtom) -> tuple[Signs, bool]:
+        """The signs of a linear atom, and whether they follow from all that is known."""
+        known = self._known.get(atom, ANY)
+        if (row := row_of(atom)) is None:
+            return known, False
+        rows = [(row_of(other), signs) for other, signs in self._known.items() if signs != ANY]
+        usable = [(other, signs) for other, signs in rows if other is not None and not is_mixed(signs)]
+        found = linear_signs(row, usable)
+        return known & (found or ANY), bool(found) and len(usable) == len(rows) and not self._products
 
     def _narrowed(self, atom: FormAtom, depth: int) -> Signs:
         """An atom's signs, from the evidence at this depth."""
@@ -244,7 +255,7 @@ class Facts(Canonicaliser):
             powers = {r: e for r, e in term.powers.items() if r.symbols or e.symbols}
             groups.setdefault(Form(1, factors, powers), []).append(term)
         parts = [self.add(*group) for group in groups.values()] if len(groups) > 1 else terms
-        return reduce(_plus, (self.signs(part, depth) for part in parts))
+        return reduce(signs_of_sum, (self.signs(part, depth) for part in parts))
 
     def _by_monotonicity(self, atom: FormAtom, depth: int) -> Iterator[Signs]:
         """The signs of a sum, found by undoing an increasing function: erf, atan, log, a root or exp."""
@@ -254,12 +265,20 @@ class Facts(Canonicaliser):
         if heads in ({"erf"}, {"atan"}) and [abs(term.number) for term in terms] == [1, 1]:
             inners = (call.args[0].times(term.number) for call, term in zip(calls, terms, strict=True))
             yield self.signs(self.add(*inners), depth)
+        waves = [term for term in terms if term.shape and [call.head for call in term.factors] == ["cos"]]
+        if len(terms) == 2 and terms[0] == ONE and waves and abs(waves[0].number) == 1:
+            ((wave, n),) = waves[0].factors.items()
+            if n == 1 and not waves[0].powers:  # 1 + cos(x) is 2*cos(x/2)^2, and 1 - cos(x) is 2*sin(x/2)^2
+                half = self.call("cos" if waves[0].number > 0 else "sin", wave.args[0].times(HALF.number))
+                yield self.signs(self.raised(half, 2), depth)
         if not depth:
             return
         if heads == {"log"} and all(abs(term.number) < 100 for term in terms):
             yield self.signs(self.subtract(self.exp(atom.form), ONE), depth - 1)
         if halves := self._around_root(atom):
             squares = self.signs(self.subtract(*(self.raised(half, 2) for half in halves)), depth - 1)
+            if squares == {0} and 1 not in self.signs(self.multiply(*halves), depth - 1):
+                yield squares
             if squares != {0} and not is_mixed(squares):
                 larger = halves[1] if -1 in squares else halves[0]
                 yield (self.signs(larger, depth - 1) - {0}) | (squares & {0})
@@ -304,7 +323,7 @@ class Facts(Canonicaliser):
             at_point = self.add(*map(self.multiply, (term.without(variable) for term in terms), powers))
             rest = self.signs(self.subtract(atom.form, at_point), depth)
             if not is_mixed(rest):
-                yield _plus(rest, self.signs(at_point, depth))
+                yield signs_of_sum(rest, self.signs(at_point, depth))
 
     def _learn_size(self, call: FormAtom) -> None:
         """Record the bounds of a bounded function, such as |erf| < 1."""

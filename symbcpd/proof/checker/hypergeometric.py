@@ -33,6 +33,7 @@ _KNOWN: dict[tuple[int, int], tuple[str, dict[str, str]]] = {
             ),
             "a0 == 1 and a1 == 1 and b0 == 2 and z != 0 and z < 1": "-log(1 - z)/z",
             "a0 == 1/2 and a1 == 1 and b0 == 3/2 and z < 0": "atan(sqrt(-z))/sqrt(-z)",
+            "a0 == 1/2 and a1 == 1 and b0 == 3/2 and z > 0": "atanh(sqrt(z))/sqrt(z)",
             "b0 == a0 + 1 and a0 > 0 and z > 0 and z < 1": "a0*z^(-a0)*lowerbeta(a0, 1 - a1, z)",
             "b0 == a1 + 1 and a1 > 0 and z > 0 and z < 1": "a1*z^(-a1)*lowerbeta(a1, 1 - a0, z)",
             "z < 0": "(1 - z)^(-a0)*hyper([a0, b0 - a1], [b0], z/(z - 1))",

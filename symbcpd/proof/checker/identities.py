@@ -90,13 +90,9 @@ class Canonicaliser(forms.FormArithmetic):
             return abs(offset) <= _FAR and (offset > args[1].number) == (head == "above")
         if head in ("integer", "whole"):
             return self.is_integer(value) and (head == "integer" or value.is_rational)
-        return (
-            value.number < 0
-            if head == "minus"
-            else value == ZERO
-            if head == "=="
-            else self.shows(value, head)
-        )
+        if head == "minus":  # a constant term, which comes first, does not change it
+            return value != ZERO and self.terms(value)[-1].number < 0
+        return value == ZERO if head == "==" else self.shows(value, head)
 
     def is_integer(self, form: Form) -> bool:
         """Whether `form` is a polynomial in the integer symbols with integer coefficients."""

@@ -46,13 +46,21 @@ class LeadingTerm(NamedTuple):
     q: int = 0
 
 
+def by_continuity(expr: Term, x: Term, point: Term, facts: Facts) -> Term | None:
+    """The value at a point, if it has one and is continuous there, as all is but the likes of 0^0."""
+    if point in INFINITIES or (value := attempt(replaced(expr, {x: point}), facts)) is None:
+        return None
+    for part in expr.walk():
+        if part.head in ("Pow", "besseli", "besselj"):
+            base, order = part.args if part.head == "Pow" else part.args[::-1]
+            if x in order.symbols and not holds(relation(replaced(base, {x: point}), "!="), facts):
+                return None
+    return value
+
+
 def limit(expr: Term, x: Term, point: Term, side: int, facts: Facts) -> Term:
     """The limit, perhaps infinite, from above (side 1) or below (-1), of what is defined on that side."""
-    # Each basic function is continuous wherever it is defined, but for the likes of 0^0.
-    calls = (part for part in expr.walk() if part.head not in ("Add", "Mul"))
-    is_plain = point not in INFINITIES and all(sum(x in a.symbols for a in call.args) < 2 for call in calls)
-    is_plain &= not any(part.head == "Pow" and part.args[0] == 0 for part in expr.walk())
-    if is_plain and (value := attempt(replaced(expr, {x: point}), facts)) is not None:
+    if (value := by_continuity(expr, x, point, facts)) is not None:
         return value
 
     def at_order(order: int) -> Term:
@@ -83,6 +91,11 @@ class Approach:
         """Whether `expr` dx has one sign and is at least du/(u*log(u)) in size, so that it diverges."""
         lead = self._exact_lead(self.expanded(expr) * derivative(self.position, _U) * _U)
         return self._compare(lead, LeadingTerm(ONE, q=-1))[0] >= 0
+
+    def is_integrable(self, expr: Term) -> bool:
+        """Whether `expr` dx is at most a multiple of du/(u*log(u)^2) in size."""
+        lead = self._lead(self.facts.form(self.expanded(expr) * derivative(self.position, _U) * _U))
+        return self._compare(lead, LeadingTerm(ONE, q=-2))[0] <= 0
 
     def sign(self, expr: Term) -> int:
         """The sign that `expr` has near enough to the point."""

@@ -2,13 +2,15 @@
 
 from symbcpd.proof.checker.arithmetic import parts_of, tidy
 from symbcpd.proof.checker.calculus import smooth_function
-from symbcpd.proof.checker.facts import POSITIVE, Facts
+from symbcpd.proof.checker.facts import ALLOWED, POSITIVE, Facts
 from symbcpd.proof.checker.functions import readings
 from symbcpd.proof.checker.limits import Approach
 from symbcpd.proof.checker.meaning import ClaimEvaluator, assuming, holds, undecided
 from symbcpd.proof.checker.steps import Checker, RuleOutcome, Span, count, pairs, rule, variable
 from symbcpd.proof.checker.terms import (
+    BINDERS,
     INFINITIES,
+    PI,
     RANGED,
     TRUE,
     Term,
@@ -95,6 +97,31 @@ def monotone(checker: Checker, goal: Term, facts: Facts, x: Term, start: Term, t
     return RuleOutcome(Term("And", growth, at_start))
 
 
+@rule("claim", "integral", "sum")
+def granted(checker: Checker, goal: Term, facts: Facts, condition: Term) -> RuleOutcome:
+    """A comparison is proved first, throughout the range if the goal has one, and is then known."""
+    if not condition.is_relation or condition.has(*BINDERS):
+        raise Unproved("the rule needs a comparison in closed form")
+    known = facts.copy()
+    region = known if goal.is_condition else Span.of(checker, goal, known).inside
+    checker.settle(condition, region, "claim")
+    left, right = (region.form(checker.value(side, region)) for side in condition.args)
+    region.learn(region.subtract(left, right), ALLOWED[condition.head])
+    return RuleOutcome(goal, checker.settle(goal, known, "claim" if goal.is_condition else goal.head.lower()))
+
+
+@rule("claim")
+def angles(checker: Checker, goal: Term, facts: Facts, multiple: Term) -> RuleOutcome:
+    """Two angles are equal if a multiple of their difference has the cosine 1, and is less than a turn."""
+    if goal.head != "==":
+        raise Unproved("the claim is no equation")
+    checker.require(relation(multiple := checker.value(multiple, facts), "!="), facts)
+    gap = checker.value(multiple * (goal.args[0] - goal.args[1]), facts)
+    checker.require_equal(Term("cos", gap), as_term(1), facts)
+    checker.require(Term("And", relation(gap, "<", 2 * PI), relation(gap, ">", -2 * PI)), facts)
+    return RuleOutcome(TRUE)
+
+
 @rule("refutation")
 def contrary(checker: Checker, goal: Term, facts: Facts) -> RuleOutcome:
     """At the point, the opposite of the claim holds."""
@@ -146,7 +173,10 @@ def undefined(checker: Checker, goal: Term, facts: Facts, *route: Term) -> RuleO
     """A part of the claim has no real value."""
     part, facts = descend(checker, goal, facts, route)
     faults = []
-    if part.head in ("Sum", "Product"):
+    if part.head == "Limit" and part.args[3] == 0:
+        above, below = (checker.end(Term("Limit", *part.args[:3], side), facts) for side in (1, -1))
+        faults = [[relation(above, "!=", below)]]
+    elif part.head in ("Sum", "Product"):
         ends = [checker.end(end, facts) for end in part.args[2:]]
         faults = [[negation(Term("integer", end))] for end in ends if end not in INFINITIES]
     elif part.head == "Pow":

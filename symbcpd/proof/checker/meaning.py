@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import reduce
 
 from symbcpd.errors import Error
 from symbcpd.proof.checker.arithmetic import parts_of, tidy
 from symbcpd.proof.checker.balls import ball
-from symbcpd.proof.checker.facts import ALLOWED, Facts, Signs
+from symbcpd.proof.checker.facts import ALLOWED, Facts, Signs, signs_of_sum
 from symbcpd.proof.checker.forms import FormAtom, expression
 from symbcpd.proof.checker.functions import FUNCTIONS, Function, entry, readings
 from symbcpd.proof.checker.terms import (
@@ -227,6 +228,10 @@ def holds(condition: Term, facts: Facts, wanted: bool = True) -> bool:
     if not condition.is_relation:
         return head == str(wanted)
     signs = signs_of_difference(args[0], args[1], facts)
+    if len(signs) > 1 and args[0].head == "Add" and args[1] == 0:  # multiplied out, squares hide their signs
+        parts = [facts.signs(facts.form(part)) for part in args[0].args]
+        if not signs <= (total := reduce(signs_of_sum, parts)):
+            facts.learn(facts.form(args[0]), signs := signs & total)
     return signs <= ALLOWED[head] if wanted else not signs & ALLOWED[head]
 
 

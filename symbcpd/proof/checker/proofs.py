@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from symbcpd.errors import Error
-from symbcpd.proof.checker import axioms, calculus, lemmas, logic  # noqa: F401  (they register their rules)
+from symbcpd.proof.checker import axioms, calculus, lemmas, local, logic, multiple, sums  # noqa: F401
 from symbcpd.proof.checker.facts import Facts
 from symbcpd.proof.checker.statements import Statement, has_arrays, read_statement
 from symbcpd.proof.checker.steps import CheckedStep, Checker, WrittenStep

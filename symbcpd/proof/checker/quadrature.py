@@ -84,7 +84,10 @@ def _on_box(term: Term, args: list[Any]) -> Any:
 def _between(body: Term, x: Term, lo: arb, hi: arb, tolerance: arb) -> arb:
     limits = {"eval_limit": _CALLS_PER_BIT * ctx.prec, "depth_limit": 4 * ctx.prec}
     function, goal = _compiled(body, x), {"abs_tol": tolerance / 256, "use_heap": True}
-    return acb.integral(lambda z, analytic: acb(function(z, analytic)), lo, hi, **goal, **limits).real
+    try:
+        return acb.integral(lambda z, analytic: acb(function(z, analytic)), lo, hi, **goal, **limits).real
+    except SystemError as error:  # how python-flint passes on an interruption
+        raise error.__cause__ or error from None
 
 
 def _integral(body: Term, x: Term, lo: Term, hi: Term, tolerance: arb) -> arb:

@@ -1,6 +1,8 @@
 """Antiderivatives by undetermined coefficients (after Risch and Norman): guess terms, and solve for them."""
 
+import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from symbcpd.proof.checker.arithmetic import tidy
@@ -10,6 +12,7 @@ from symbcpd.proof.checker.terms import (
     Term,
     Unproved,
     build,
+    replaced,
     sqrt,
 )
 from symbcpd.proof.search.univariate import Univariate, function_factors, under_roots
@@ -77,6 +80,70 @@ def antiderivative(in_x: Univariate, form: Form, *, thorough: bool) -> Term | No
     return None
 
 
+def special_antiderivative(in_x: Univariate, form: Form) -> Term | None:
+    """An antiderivative with incomplete gamma or beta functions, Ei or dilogarithms, one for each term."""
+    whole, found = in_x.separate(form)[1], list[Form]()
+    for kernel in dict.fromkeys([whole, *in_x.pieces(form)]):
+        with suppress(Unproved):
+            found += [
+                *_incomplete_gamma(in_x, kernel),
+                *_incomplete_beta(in_x, kernel),
+                *_dilogarithm(in_x, kernel),
+            ]
+        if found and (amounts := combination(in_x, form, list(map(in_x.derivative, found)))) is not None:
+            return build("Add", *(expression(c) * expression(f) for c, f in zip(amounts, found, strict=True)))
+    return None
+
+
+def _rate(in_x: Univariate, form: Form) -> Form:
+    return in_x.facts.divide(in_x.derivative(form), form)
+
+
+def _incomplete_gamma(in_x: Univariate, kernel: Form) -> Iterator[Form]:
+    """For a kernel u^(a - 1) exp(-u) du, where u is minus its exponent, up to a constant."""
+    facts, u, bases = in_x.facts, in_x.exponent(kernel).times(-1), in_x.all_bases(kernel)
+    if in_x.degree(u) == 1 and len(bases) == 1 and in_x.degree(bases[0].form) == 1:
+        u = facts.multiply(bases[0].form, facts.divide(in_x.derivative(u), in_x.derivative(bases[0].form)))
+    if not in_x.varies(u) or in_x.calls(kernel):
+        return
+    power = facts.divide(kernel, facts.multiply(in_x.derivative(u), facts.exp(u.times(-1))))
+    if not in_x.varies(a := facts.add(ONE, facts.divide(_rate(in_x, power), _rate(in_x, u)))):
+        head = "lowergamma" if facts.shows(a, ">") else "uppergamma"
+        call = Term("Ei", -expression(u)) if a == ZERO else Term(head, expression(a), expression(u))
+        yield from _defined(in_x, call)
+
+
+def _incomplete_beta(in_x: Univariate, kernel: Form) -> Iterator[Form]:
+    """For a kernel w^(a - 1) (1 - w)^(b - 1) dw, where w is a share of a sum of two terms."""
+    facts, shares = in_x.facts, list[Form]()
+    for atom in in_x.all_bases(kernel) if in_x.exponent(kernel) == ZERO and not in_x.calls(kernel) else ():
+        if len(terms := sorted(in_x.summands(atom.form), key=in_x.varies)) == 2:
+            ratio = facts.divide(terms[1], terms[0])
+            shares += [ratio.times(-1), facts.divide(terms[1], atom.form)]
+    for w in shares:
+        rest = facts.subtract(ONE, w)
+        if facts.shows(w, ">") and facts.shows(rest, ">"):
+            rate = _rate(in_x, facts.divide(kernel, in_x.derivative(w)))
+            if (amounts := combination(in_x, rate, [_rate(in_x, w), _rate(in_x, rest)])) is not None:
+                a, b = (expression(amount) + 1 for amount in amounts)
+                calls = (Term("lowerbeta", a, b, expression(w)), Term("lowerbeta", b, a, expression(rest)))
+                yield from itertools.islice(_defined(in_x, *calls), 1)
+
+
+def _dilogarithm(in_x: Univariate, kernel: Form) -> Iterator[Form]:
+    """For log(A)/B with A and B linear; and for log(1 + c exp(x))."""
+    facts = in_x.facts
+    for log in (atom for atom, n in function_factors(kernel).items() if atom.head == "log" and n == 1):
+        inner, below = log.args[0], facts.raised(kernel.without(log), -1)
+        if (line := in_x.polynomial(below, 1)) and in_x.degree(inner) == 1:
+            start = replaced(expression(inner), {in_x.x: expression(in_x.centre(line))})
+            yield from _defined(in_x, Term("polylog", 2, 1 - expression(inner) / start))
+            yield from _logarithm(in_x, below)
+        elif below == ONE and len(terms := in_x.summands(inner)) == 2:
+            yield from _defined(in_x, Term("polylog", 2, -expression(facts.divide(*terms))))
+            yield from (in_x.power(1), in_x.power(2))
+
+
 def _is_promising(in_x: Univariate, kernel: Form) -> bool:
     """Whether the guesses here may work. Skipping the others saves 17% on the claims in the tests."""
     poles = [atom for atom in in_x.bases(kernel) if atom.head == "Add"]
@@ -90,7 +157,12 @@ def _by_chain_rule(in_x: Univariate, kernel: Form) -> Iterator[Form]:
     """F(u), where the kernel may be F'(u) * u' for an exponential, a power or a logarithm F."""
     facts, g = in_x.facts, in_x.exponent(kernel)
     atoms = dict.fromkeys([*in_x.bases(kernel), *filter(in_x.varies, kernel.factors)])
-    for inner, outer in [(g, ONE), *((atom.form, atom.form) for atom in atoms or [in_x.atom])]:
+    summands = in_x.summands(g) if any(in_x.exponent(term) != ZERO for term in facts.terms(g)) else []
+    for inner, outer in [
+        (g, ONE),
+        *((term, ONE) for term in summands),
+        *((atom.form, atom.form) for atom in atoms or [in_x.atom]),
+    ]:
         if (slope := in_x.derivative(inner)) == ZERO:
             continue
         guess = facts.divide(facts.multiply(kernel, outer), slope)
@@ -98,6 +170,18 @@ def _by_chain_rule(in_x: Univariate, kernel: Form) -> Iterator[Form]:
             yield from _logarithm(in_x, inner)
         elif set(in_x.bases(guess)) <= {*in_x.bases(kernel), in_x.atom}:
             yield guess
+    for atom, n in function_factors(kernel).items():  # z^v times a Bessel function of z
+        if n == 1 and atom.head.startswith("bessel") and (slope := in_x.derivative(atom.args[1])) != ZERO:
+            for step in (1, -1):
+                other = facts.call(atom.head, facts.add(atom.args[0], Form(step)), atom.args[1])
+                yield facts.divide(facts.multiply(kernel.without(atom), other), slope)
+        elif n == 1 and atom.head == "polygamma" and kernel == atom.form:
+            order, z = atom.args
+            yield (
+                facts.call("polygamma", facts.subtract(order, ONE), z)
+                if order != ZERO
+                else facts.log(facts.gamma(z))
+            )
     for atom in in_x.bases(kernel):
         yield from _inverse_functions(in_x, kernel, atom)
 
@@ -116,6 +200,7 @@ def _inverse_functions(in_x: Univariate, kernel: Form, atom: FormAtom) -> Iterat
     """The arctangent, arcsine or logarithm that goes with a quadratic in a denominator or under a root."""
     facts, parts = in_x.facts, in_x.polynomial(atom.form, 2)
     if parts is None:
+        yield from _of_a_quartic(in_x, atom)
         return
     centred, monic = in_x.centred(parts), facts.divide(atom.form, parts[2])
     y, square, gap = map(expression, (centred, monic, facts.subtract(monic, facts.raised(centred, 2))))
@@ -123,6 +208,16 @@ def _inverse_functions(in_x: Univariate, kernel: Form, atom: FormAtom) -> Iterat
         yield from _defined(in_x, Term("atan", y / sqrt(gap)))
     else:
         yield from _defined(in_x, Term("atan", y / sqrt(-square)), Term("log", y + sqrt(square)))
+
+
+def _of_a_quartic(in_x: Univariate, atom: FormAtom) -> Iterator[Form]:
+    """For 1/(x^4 + p*x^2 + c^2), which is a function of x - c/x, and of x + c/x, over x^2."""
+    if (parts := in_x.polynomial(atom.form, 4)) and set(parts) <= {0, 2, 4} and 0 in parts:
+        x, (c, p) = in_x.x, (expression(in_x.facts.divide(parts.get(n, ZERO), parts[4])) for n in (0, 2))
+        c = sqrt(c)
+        ratio = (x**2 + sqrt(2 * c - p) * x + c) / (x**2 - sqrt(2 * c - p) * x + c)
+        angles = (Term("atan", (x - side * c / x) / sqrt(p + 2 * side * c)) for side in (1, -1))
+        yield from _defined(in_x, *angles, Term("log", ratio))
 
 
 def _by_family(in_x: Univariate, kernel: Form) -> Iterator[Form]:

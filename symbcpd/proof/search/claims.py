@@ -1,7 +1,10 @@
 """The moves to try on a claim: splits that prove it, and undefined or divergent parts that refute it."""
 
 from collections.abc import Iterator
+from functools import reduce
 from itertools import pairwise
+
+from flint import fmpq
 
 from symbcpd.proof.checker.balls import ball
 from symbcpd.proof.checker.facts import Facts, is_mixed
@@ -19,10 +22,18 @@ from symbcpd.proof.checker.terms import (
     fresh,
     relation,
 )
-from symbcpd.proof.search.points import boundaries
-from symbcpd.proof.search.univariate import Move, Univariate, difference_of, factors_of, moduli
+from symbcpd.proof.search.points import boundaries, is_true_at, points
+from symbcpd.proof.search.univariate import (
+    Move,
+    Univariate,
+    difference_of,
+    factors_of,
+    function_factors,
+    moduli,
+)
 
 _FAR = (10, 1000)
+_SAMPLES = 10
 
 
 def splits(closed: Term, facts: Facts) -> Iterator[Move]:
@@ -32,6 +43,7 @@ def splits(closed: Term, facts: Facts) -> Iterator[Move]:
     if closed.head == "And":
         yield "each", ()
         return
+    yield from angles(closed, facts)
     for part in undecided(closed, facts):
         if (difference := difference_of(part, facts)) is not None:
             yield from _cases(list(moduli(difference)), facts)
@@ -40,10 +52,36 @@ def splits(closed: Term, facts: Facts) -> Iterator[Move]:
             yield from _cases(_variable_parts(difference), facts)
 
 
+def angles(closed: Term, facts: Facts) -> Iterator[Move]:
+    """For an equation between arctangents: the multiple of it in which their coefficients are whole."""
+    if closed.head == "==" and closed.has("atan") and (gap := difference_of(closed, facts)) is not None:
+        numbers = [term.number for term in facts.terms(gap) if any(a.head == "atan" for a in term.factors)]
+        if numbers:
+            yield "angles", (as_term(1 / reduce(fmpq.gcd, numbers, fmpq(0))),)
+
+
 def cases_for(condition: Term | None, facts: Facts) -> Iterator[Move]:
     """A split into cases on a condition that could not be shown."""
+    if condition is not None and condition.head == "integer" and condition.symbols <= facts.names:
+        yield from _cases(list(moduli(facts.form(condition.args[0]))), facts)  # as a Max or a Min leaves
     if (difference := difference_of(condition, facts)) is not None:
         yield from _cases([*moduli(difference), *factors_of(difference)], facts)
+
+
+def lemma_for(condition: Term | None, facts: Facts) -> Iterator[Move]:
+    """The move that proves a condition first, if it is too hard for the rules of signs, and seems true."""
+    if condition is None or condition.head not in (">", "<", "!=") or not condition.symbols <= facts.names:
+        return
+    if (gap := difference_of(condition, facts)) is None or not condition.symbols:
+        return
+    parts = [term for atom in factors_of(gap) for term in atom.args]
+    if not any(term.powers or function_factors(term) for term in parts):
+        return
+    tried = list(points(facts.names, facts.assumed, _SAMPLES))
+    for mark in (">", "<") if condition.head == "!=" else (condition.head,):
+        lemma = Term(mark, *condition.args)
+        if tried and not any(is_true_at(lemma, point, False) for point in tried):
+            yield "granted", (lemma,)
 
 
 def _variable_parts(difference: Form) -> list[FormAtom]:
@@ -54,6 +92,8 @@ def _variable_parts(difference: Form) -> list[FormAtom]:
     for atom in difference.factors:
         if atom.head == "Pow":
             found += atom.args[1].factors
+        elif atom.head in ("hyper", "besseli", "besselj"):  # whose reductions need a sign
+            found += atom.args[-1].factors
         found += [inner for part in atom.args for inner in _variable_parts(part)]
     return found
 
@@ -93,6 +133,8 @@ def refutations(claim: Term, route: Route = ()) -> Iterator[Move]:
         return
     if part.head in RANGED:
         yield from _in_range(claim, route, part, facts)
+    elif part.head == "Limit":
+        yield "undefined", route
     elif part.args and (part.is_condition or attempt(part, facts) is None):
         for at in range(len(part.args)):
             yield from refutations(claim, (*route, as_term(at)))

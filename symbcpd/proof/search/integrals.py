@@ -3,47 +3,113 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from flint import fmpq
 from sympy.utilities.iterables import uniq
 
 from symbcpd.proof.checker.arithmetic import tidy
-from symbcpd.proof.checker.facts import POSITIVE, is_mixed
-from symbcpd.proof.checker.forms import HALF, ONE, ZERO, Form, FormAtom, expression
-from symbcpd.proof.checker.limits import limit
+from symbcpd.proof.checker.forms import HALF, ONE, ZERO, Form, expression
 from symbcpd.proof.checker.meaning import ClaimEvaluator, attempt
-from symbcpd.proof.checker.steps import Span
 from symbcpd.proof.checker.terms import (
-    INFINITIES,
     MINUS_OO,
     OO,
     Term,
     Unproved,
     as_term,
-    fresh,
     relation,
     replaced,
     sqrt,
-    symbol,
 )
 from symbcpd.proof.checker.terms import PI as PI_TERM
+from symbcpd.proof.search import special, waves
 from symbcpd.proof.search.antiderivatives import antiderivative, combination
-from symbcpd.proof.search.univariate import DeadEnd, Goal, Move, Univariate, cuts, is_same, noting
+from symbcpd.proof.search.substitutions import candidates, change, new_variable, rationalising
+from symbcpd.proof.search.univariate import DeadEnd, Goal, Move, cuts, noting
 
 _ZERO, _ONE = as_term(0), as_term(1)
 
 
 def moves(goal: Goal, failures: list[Unproved]) -> Iterator[Move]:
-    if len(families := goal.families()) > 1:
-        yield "linear", goal.parts(families)
-        others = [_antiderivative(goal, thorough=True), _changes(goal, failures)]
+    if waves.waves_in(goal, goal.form):
+        others = [_elementary_waves(goal), noting(failures, waves.moves(goal))]
+    elif _is_simpler_folded(goal):
+        others = [iter([goal.reflection()]), *_single_family(goal, failures)]
     else:
-        others = _single_family(goal, failures)
+        yield from noting(failures, _special(goal))
+        if len(families := goal.families()) > 1:
+            yield "linear", goal.parts(families)
+            others = [
+                _antiderivative(goal, thorough=True),
+                special.incomplete(goal),
+                _changes(goal, failures),
+            ]
+        else:
+            others = _single_family(goal, failures)
+        others.append(noting(failures, special.poles_of_exponentials(goal)))
     parts_failed = len(failures)  # the parts may diverge where the whole does not
     for move in chain(*others):
         yield move
         if any(isinstance(failure, DeadEnd) for failure in failures[parts_failed:]):
             del failures[:parts_failed]
             return
+
+
+def _elementary_waves(goal: Goal) -> Iterator[Move]:
+    """Polynomials in x, exponentials, sines and cosines have elementary antiderivatives."""
+    kernels = goal.pieces(goal.form)
+    is_plain = all(not goal.bases(k) and goal.degree(goal.exponent(k)) in (0, 1) for k in kernels)
+    yield from _antiderivative(goal, thorough=is_plain)
+
+
+def _is_simpler_folded(goal: Goal) -> bool:
+    """Whether the body's even part is zero, or lacks a pole that the body has."""
+    poles = goal.bases(goal.form)
+    if not goal.runs(MINUS_OO, OO) and (goal.span.is_infinite or goal.polynomial(goal.form) is not None):
+        return False
+    if goal.calls(goal.form, "erf") or not goal.runs(-goal.hi, goal.hi):
+        return False
+    if (image := attempt(replaced(goal.moving, {goal.x: -goal.x}), goal.facts)) is None:
+        return False
+    even = goal.facts.form(image + goal.moving)
+    return even == ZERO or (bool(poles) and not goal.bases(even))
+
+
+def _special(goal: Goal) -> Iterator[Move]:
+    """What is best tried first, since a special function stands in the body or must stand in the value."""
+    facts, kernel = goal.facts, goal.separate(goal.form)[1]
+    kept = special.carried(goal, kernel, *special.WITH_SIMPLE_DERIVATIVES)
+    if kept != ONE and goal.degree(goal.exponent(kernel)) != 2:
+        if len(groups := goal.families(*special.WITH_SIMPLE_DERIVATIVES)) > 1 and goal.span.is_infinite:
+            yield "linear", goal.parts(groups)
+        else:
+            yield from special.by_parts(goal, kept)
+    if goal.calls(kernel, "besseli", "besselj", "besselk", "hyper"):
+        yield from _antiderivative(goal, thorough=False)
+        if goal.runs(MINUS_OO, OO) and not goal.calls(kernel, "besselk") and len(goal.families()) > 1:
+            yield goal.reflection()
+        yield from special.expansions(goal) if len(goal.pieces(kernel)) == 1 else [goal.termwise()]
+    yield from _unfolded(goal)
+    exponents = [goal.exponent_of(kernel, atom) for atom in goal.all_bases(kernel)]
+    is_symbolic = not all(exponent.is_rational for exponent in exponents)
+    if is_symbolic or goal.runs(_ZERO, OO) or any(term.powers for atom in kernel.sums for term in atom.args):
+        yield from special.axioms(goal)
+    if (
+        is_symbolic
+        and not goal.is_complete(kernel)
+        and antiderivative(goal, goal.form, thorough=False) is None
+    ):
+        yield from special.incomplete(goal)
+    has_fermi_pole = any(
+        len(atom.args) == 2 and facts.shows(facts.divide(*atom.args), ">") for atom in kernel.sums
+    )
+    if is_symbolic or not has_fermi_pole or len(kernel.sums) > 1:  # whose whole moments are Beta integrals
+        yield from special.poles_of_exponentials(goal)
+    for atom in goal.bases(kernel) if goal.runs(_ZERO, OO) else ():
+        if (parts := goal.polynomial(atom.form, 4)) and set(parts) == {
+            0,
+            2,
+            4,
+        }:  # as Cauchy and Schlömilch do
+            square = sqrt(expression(facts.divide(parts[0], parts[4])))
+            yield "reflect", (sqrt(square), square / goal.x)
 
 
 def _single_family(goal: Goal, failures: list[Unproved]) -> list[Iterator[Move]]:
@@ -57,7 +123,18 @@ def _single_family(goal: Goal, failures: list[Unproved]) -> list[Iterator[Move]]
         found.append(thorough)
     elif is_rational:
         found.append(_logarithm_of_quadratic(goal))
-    return [*found, _changes(goal, failures), thorough]
+    if goal.calls(kernel, "log") and (goal.degree(goal.exponent(kernel)) == 1 or is_rational):
+        if goal.atom not in bases or len(bases) > 1 or not goal.is_complete(kernel):
+            found += [special.incomplete(goal), _logarithm_by_parts(goal, kernel)]
+    elif not goal.is_complete(kernel) and goal.exponent(kernel) != ZERO:
+        found.append(special.incomplete(goal))
+    changes = [noting(failures, rationalising(goal)), _changes(goal, failures)]
+    return [*found, *changes, thorough, special.incomplete(goal), special.axioms(goal)]
+
+
+def _logarithm_by_parts(goal: Goal, kernel: Form) -> Iterator[Move]:
+    if goal.exponent(kernel) != ZERO:
+        yield from special.by_parts(goal, special.carried(goal, goal.form, "log"))
 
 
 def _logarithm_of_quadratic(goal: Goal) -> Iterator[Move]:
@@ -71,7 +148,7 @@ def _logarithm_of_quadratic(goal: Goal) -> Iterator[Move]:
         if len(goal.pieces(goal.form)) > 1:
             yield goal.termwise()
         return
-    quadratic, t = goal.polynomial(others[0].args[0]) or {}, _new_variable(goal)
+    quadratic, t = goal.polynomial(others[0].args[0]) or {}, new_variable(goal)
     square = facts.raised(goal.centred(quadratic), 2)
     least = facts.subtract(others[0].args[0], facts.multiply(quadratic[2], square))
     rest = goal.constant * expression(goal.form.without(others[0]))
@@ -90,9 +167,18 @@ def _mirror(goal: Goal) -> Iterator[Move]:
         yield "mirror", ()
 
 
+def _unfolded(goal: Goal) -> Iterator[Move]:
+    """Extend exp(-z*cosh(x)) from a half-line to the line."""
+    rates = {goal.exponent(term) for term in goal.summands(goal.exponent(goal.separate(goal.form)[1]))} - {
+        ZERO
+    }
+    if goal.runs(_ZERO, OO) and len(rates) == 2 and goal.facts.add(*rates) == ZERO:
+        yield "mirror", ()
+
+
 def _changes(goal: Goal, failures: list[Unproved]) -> Iterator[Move]:
-    for u in uniq(_candidates(goal, goal.separate(goal.form)[1])):
-        yield from noting(failures, _change(goal, u))
+    for u in uniq(candidates(goal, goal.separate(goal.form)[1])):
+        yield from noting(failures, change(goal, u))
 
 
 def _antiderivative(goal: Goal, *, thorough: bool) -> Iterator[Move]:
@@ -122,6 +208,8 @@ def _axiom(goal: Goal) -> Iterator[Move]:
         if any(map(goal.varies, (multiple, *exponents))) or min(orders) < 0:
             return
         shapes = [expression(exponent) + 1 for exponent in exponents]
+        if any(orders) and any(facts.shows(facts.form(shape), "<=") for shape in shapes):
+            return  # a logarithm may make up for a pole
         found.append((goal.multiple(multiple), *shapes, *map(as_term, orders)))
     if len(found) == 1:
         yield name, found[0]
@@ -138,7 +226,7 @@ def _gaussian(goal: Goal, kernel: Form) -> Iterator[Move]:
     curvature = quadratic[2].times(-2)  # the exponent is -u^2/2 plus a constant
     ClaimEvaluator().require(relation(expression(curvature), ">"), facts)
     if (u := facts.multiply(facts.power(curvature, HALF), goal.centred(quadratic))) != goal.power(1):
-        yield from _change(goal, u)
+        yield from change(goal, u)
         return
     gaussian = facts.exp(goal.power(2).times(-HALF.number))
     carried = Form(1, {error: kernel.factors[error] for error in errors})
@@ -168,7 +256,7 @@ def _by_parts(goal: Goal, weighted: Form, carried: Form, gaussian: Form, degree:
 
 def _error_function(goal: Goal, carried: Form) -> Iterator[Move]:
     """erf(a*x + b) * exp(-x^2/2), by differentiating in b or in a, which leaves a Gaussian."""
-    facts, t = goal.facts, _new_variable(goal)
+    facts, t = goal.facts, new_variable(goal)
     constant, kernel = goal.separate(goal.form)
     error = min(carried.factors, key=carried.factors.__getitem__)
     if (line := goal.polynomial(error.args[0], 1)) is None:
@@ -184,98 +272,3 @@ def _error_function(goal: Goal, carried: Form) -> Iterator[Move]:
     elif offset == 0:
         yield from cuts(goal.span, goal.power(1))
         yield "differentiate", (t, others * Term("erf", t * goal.x), _ZERO, slope)
-
-
-def _new_variable(goal: Goal) -> Term:
-    taken = goal.facts.names
-    return next((name for name in map(symbol, "tuvw") if name not in taken), fresh("t", taken))
-
-
-def _change(goal: Goal, u: Form) -> Iterator[Move]:
-    """Substitute t = u(x), after splitting the range wherever u is not monotone."""
-    outside, t = goal.span.outside, _new_variable(goal)
-    if u == goal.power(1):
-        return
-    slope = goal.derivative(u)
-    signs = goal.facts.signs(slope)
-    if is_mixed(signs):
-        yield from cuts(goal.span, goal.facts.multiply(u, slope))
-        if not goal.varies(slope) or not is_mixed(goal.facts.signs(goal.separate(slope)[1])):
-            raise Unproved.for_want_of(relation(expression(goal.separate(slope)[0]), ">"))
-        return
-    if (x_of_t := goal.solve(u, t)) is None:
-        return
-    direction = 1 if 1 in signs else -1
-    ends = [limit(expression(u), goal.x, end, side, outside) for end, side in ((goal.lo, 1), (goal.hi, -1))]
-    lo, hi = [end if end in INFINITIES else expression(outside.form(end)) for end in ends][::direction]
-    new = Univariate(t, Span(ClaimEvaluator(), (t, lo, hi), outside).inside)
-    x_of_t = ClaimEvaluator().value(tidy(x_of_t), new.facts)
-    stretch = new.derivative(new.facts.form(x_of_t)).times(direction)
-    body = new.facts.form(ClaimEvaluator().value(replaced(goal.moving, {goal.x: x_of_t}), new.facts))
-    constant, kernel = new.separate(new.facts.multiply(body, stretch))
-    yield "substitute", (t, x_of_t, lo, hi, goal.multiple(constant), expression(kernel))
-
-
-def _candidates(goal: Goal, kernel: Form) -> Iterator[Form]:
-    """Functions of x worth taking for the variable, the likeliest first."""
-    facts, g, bases = goal.facts, goal.exponent(kernel), goal.bases(kernel)
-    curved = [atom for atom in bases if goal.degree(atom.form) != 1]
-    terms, forms = goal.summands(g), [g, *(atom.form for atom in curved)]
-    for form in forms:
-        if (polynomial := goal.polynomial(form)) and max(polynomial) > 1:
-            yield goal.centred(polynomial)
-    logs = list(dict.fromkeys(log.form for form in forms for log in goal.calls(form, "log")))
-    if len(logs) in (1, 2):  # in an exponent, a denominator or a root
-        yield _modulus(goal, *logs) if len(logs) == 1 else facts.subtract(*logs)
-    for atom in curved:
-        yield from _ratio_of_terms(goal, atom)
-    if g != ZERO:
-        sums = (atom for atom in bases if atom.head == "Add")
-        yield from (_modulus(goal, atom.form) for atom in sums if _end_of(goal, atom))
-        yield from (term.times(-1) for term in terms if goal.exponent(term) != ZERO)
-        if goal.degree(g) == 1 and not bases and goal.span.is_infinite:
-            for end in {goal.lo, goal.hi} - set(INFINITIES):  # the exponent, measured from there
-                yield facts.subtract(facts.form(replaced(expression(g), {goal.x: end})), g)
-        is_simple = goal.degree(g) == 1 or len(terms) == 1 or not goal.polynomial(g)
-        if is_simple and len(goal.separate(g)[1].factors) < 2:
-            yield g.times(-1) if not facts.shows(g, ">") else g
-    elif bases and not curved and goal.span.order == POSITIVE:
-        yield from _to_unit_interval(goal, bases)
-    for radicand, exponent in kernel.powers.items():
-        if goal.varies(radicand) and exponent.is_rational and exponent.number.q <= 4:
-            yield facts.root(radicand, Form(fmpq(1, exponent.number.q)))
-
-
-def _modulus(goal: Goal, form: Form) -> Form:
-    return form.times(-1) if goal.facts.shows(form, "<=") else form
-
-
-def _ratio_of_terms(goal: Goal, atom: FormAtom) -> Iterator[Form]:
-    """u, where the atom is a multiple of 1 + u or 1 - u; or else an exponential that it holds."""
-    facts, terms = goal.facts, sorted(goal.summands(atom.form), key=goal.varies)
-    if len(terms) == 2:
-        constant, kernel = goal.separate(facts.divide(terms[1], terms[0]))
-        yield facts.multiply(_modulus(goal, constant), _modulus(goal, kernel))
-    elif rates := [g for term in terms if goal.degree(g := goal.exponent(term)) == 1]:
-        yield facts.exp(min(rates, key=lambda g: (len(g), abs(g.number))))
-    elif (degrees := goal.polynomial(atom.form)) and max(degrees) > 2 and not any(n % 2 for n in degrees):
-        yield goal.power(2)
-
-
-def _end_of(goal: Goal, atom: FormAtom) -> bool:
-    """Whether a linear atom is zero at an end of the range."""
-    outside = goal.span.outside
-    roots = goal.roots(atom.form, outside) if goal.degree(atom.form) == 1 else ()
-    return any(is_same(root, end, outside) for root in roots for end in (goal.lo, goal.hi))
-
-
-def _to_unit_interval(goal: Goal, bases: list[FormAtom]) -> Iterator[Form]:
-    """The Möbius map that takes the ends to 0 and 1, and a third singular point to infinity."""
-    facts, x = goal.facts, goal.power(1)
-    others = [atom.form for atom in bases if not _end_of(goal, atom)]
-    ends = [facts.form(end) for end in (goal.lo, goal.hi) if end not in INFINITIES]
-    if len(others) > 1 or not ends or (len(ends) == 1 and not others):
-        return
-    u = facts.divide(facts.subtract(x, ends[0]), others[0] if others else ONE)
-    far, side = (goal.hi, -1) if goal.lo not in INFINITIES else (goal.lo, 1)
-    yield facts.divide(u, facts.form(limit(expression(u), goal.x, far, side, goal.span.outside)))

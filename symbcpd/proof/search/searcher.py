@@ -1,33 +1,47 @@
 """A depth-first search, with backtracking, over the checker's rules."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from flint import arb
 
 from symbcpd.proof.checker.arithmetic import tidy
-from symbcpd.proof.checker.calculus import MAX_LISTED_TERMS, Divergent
+from symbcpd.proof.checker.calculus import Divergent
 from symbcpd.proof.checker.facts import NEGATIVE, POSITIVE, Facts
 from symbcpd.proof.checker.forms import ZERO
-from symbcpd.proof.checker.meaning import ClaimEvaluator, signs_of_difference
+from symbcpd.proof.checker.meaning import ClaimEvaluator, attempt, signs_of_difference
+from symbcpd.proof.checker.multiple import factors_in
 from symbcpd.proof.checker.steps import Checker, Span
+from symbcpd.proof.checker.sums import MAX_LISTED_TERMS
 from symbcpd.proof.checker.terms import (
     BINDERS,
+    INFINITIES,
     RANGED,
     Term,
     Unproved,
     as_term,
+    fresh,
     relation,
 )
-from symbcpd.proof.search import claims, hints, integrals, sums
+from symbcpd.proof.search import claims, hints, integrals, local, series, sums
 from symbcpd.proof.search.points import failing_point
-from symbcpd.proof.search.univariate import DeadEnd, Goal, Move, cuts, difference_of, moduli, noting
+from symbcpd.proof.search.univariate import (
+    DeadEnd,
+    Goal,
+    Move,
+    Univariate,
+    cuts,
+    difference_of,
+    moduli,
+    noting,
+)
 
 _MOST_OPEN = {"substitute": 5, "swap": 1, "differentiate": 1, "reindex": 3, "linear": 5, "antiderivative": 4}
-_MOST_OPEN |= {"telescope": 2, "mirror": 1, "recurrence": 1, "split": 12, "cases": 5, "monotone": 3}
-_MOST_OPEN |= {"lemma": 3}
-_AS_WRITTEN = {"evaluate", "algebra", "contrary", "cases", "each", "split", "inner", "reverse"}
+_MOST_OPEN |= {"telescope": 2, "split": 12, "cases": 5, "monotone": 3, "lemma": 3, "granted": 2, "reflect": 3}
+_MOST_OPEN |= dict.fromkeys(("mirror", "recurrence", "rotate", "expand", "polar"), 1)
+_REPEATABLE = ("cases", "lemma", "granted")
+_AS_WRITTEN = {"evaluate", "algebra", "contrary", "cases", "each", "split", "inner", "reverse", "granted"}
 _FEW_TERMS = 30
 _PATIENCE = 4
 _TRIES = 12
@@ -53,19 +67,28 @@ class Searcher(Checker):
         self.closed: list[tuple[Term, Facts]] = []  # claims without integrals that it could not prove
         self.stuck: list[Facts] = []  # the cases in which it could not evaluate the claim
         self._failed_moves = 0
+        self._lemmas = 0
         self._balls: dict[Term, arb] = {}
 
     def settle(self, goal: Term, facts: Facts, kind: str) -> Any:
+        is_lemma = bool(self.trail) and self.trail[-1][0] == "granted" and goal != self.trail[-1][1]
+        self._lemmas += is_lemma
+        try:
+            return self._searched(goal, facts, kind)
+        finally:
+            self._lemmas -= is_lemma
+
+    def _searched(self, goal: Term, facts: Facts, kind: str) -> Any:
         failures: list[Unproved] = []
         if self.steps and (proved := hints.proof_of(goal, self.steps[-1])):
             return self.steps.extend(proved)
         if self._is_spent():
             raise Unproved("too many moves failed")
-        if not any(other.head in BINDERS for _, other in self.trail):
+        if not any(other.head in RANGED for _, other in self.trail):
             self._failed_moves = 0
         for name, given in noting(failures, self._moves(goal, facts, kind, failures)):
             taken = [goal == other for rule, other in self.trail if rule == name]
-            if len(taken) >= _MOST_OPEN.get(name, 100) or (any(taken) and name not in ("cases", "lemma")):
+            if len(taken) >= _MOST_OPEN.get(name, 100) or (any(taken) and name not in _REPEATABLE):
                 continue
             mark, given = len(self.steps), tuple(x if isinstance(x, str) else tidy(x) for x in given)
             self.steps.append((name, given))
@@ -86,7 +109,7 @@ class Searcher(Checker):
 
     def _is_spent(self) -> bool:
         """Whether the present integral or sum has used up its patience."""
-        is_spent = self._failed_moves >= self.patience and any(g.head in BINDERS for _, g in self.trail)
+        is_spent = self._failed_moves >= self.patience and any(g.head in RANGED for _, g in self.trail)
         self.is_cut_short |= is_spent
         return is_spent
 
@@ -94,6 +117,8 @@ class Searcher(Checker):
         """The moves to try on a goal. It reads `failures`, which grows as they fail."""
         if kind == "claim":
             yield from self._claim_moves(goal, facts, failures)
+        elif kind in ("limit", "derivative"):
+            yield from local.moves(goal, facts, failures)
         elif kind == "refutation":
             yield "contrary", ()
             if not self.closed:
@@ -105,7 +130,7 @@ class Searcher(Checker):
                 if self._is_spent():
                     break
             is_as_written = all(rule in _AS_WRITTEN for rule, _ in self.trail)
-            is_numeric = not goal.symbols and not goal.args[0].has(*RANGED)
+            is_numeric = not goal.symbols and not goal.args[0].has(*BINDERS)
             is_dead = any(isinstance(failure, DeadEnd) for failure in failures)
             if self.digits and is_as_written and is_numeric and not is_dead:
                 self._balls[goal] = found = enclosed(goal, facts, self.digits)
@@ -116,8 +141,8 @@ class Searcher(Checker):
 
     def _claim_moves(self, claim: Term, facts: Facts, failures: list[Unproved]) -> Iterator[Move]:
         """Evaluate integrals and sums, then try algebra, then cases and monotonicity."""
-        is_lemma, closed_before = any(rule == "monotone" for rule, _ in self.trail), len(self.closed)
-        if claim.has(*RANGED):
+        is_lemma, closed_before = self._is_in_a_lemma(), len(self.closed)
+        if claim.has(*BINDERS):
             yield "evaluate", ()
             if len(self.closed) == closed_before:
                 yield from self._when_stuck(facts, failures[-1])
@@ -132,16 +157,24 @@ class Searcher(Checker):
         yield "algebra", ()
         if not is_lemma:
             self.closed.append((closed, facts))
-        if self.branching and facts.names:
+        if not facts.names:
+            yield from claims.angles(closed, facts)
+        elif self.branching:
             if (point := failing_point(closed, facts, _TRIES, descending=not is_lemma)) is None:
                 yield from hints.moves(closed, facts, self.trail)
                 yield from claims.splits(closed, facts)
             elif not is_lemma:
                 raise Falsified(point)
 
-    def _when_stuck(self, facts: Facts, failure: Unproved) -> Iterable[Move]:
+    def _is_in_a_lemma(self) -> bool:
+        """Whether the present claim is not the user's, so that it may be false without refuting theirs."""
+        return any(rule == "monotone" for rule, _ in self.trail) or self._lemmas > 0
+
+    def _when_stuck(self, facts: Facts, failure: Unproved) -> Iterator[Move]:
         self.stuck.append(facts)
-        return claims.cases_for(failure.condition, facts) if self.branching else ()
+        if self.branching:
+            yield from () if self._lemmas else claims.lemma_for(failure.condition, facts)
+            yield from claims.cases_for(failure.condition, facts)
 
     def _exact_moves(self, goal: Term, facts: Facts, failures: list[Unproved]) -> Iterator[Move]:
         """The moves on an integral or a sum, other than quadrature."""
@@ -158,7 +191,9 @@ class Searcher(Checker):
         if length <= _FEW_TERMS:
             yield "listing", ()
             return
-        moves = _nested_moves if body.has(*RANGED) else _plain_moves
+        moves = _nested_moves if body.has(*BINDERS) else _plain_moves
+        if goal.head == "Product":
+            moves = _product_moves
         yield from noting(failures, moves(span, body, failures))
         if length <= MAX_LISTED_TERMS:
             yield "listing", ()
@@ -167,11 +202,46 @@ class Searcher(Checker):
 
 
 def _nested_moves(span: Span, body: Term, failures: list[Unproved]) -> Iterator[Move]:
+    yield from _polar(span, body)
     yield "inner", ()
     if failures:
         yield from cuts(span, difference_of(failures[-1].condition, span.inside))
-    if body.head in RANGED:
+    if any(part.head in ("Integral", "Sum") for part in factors_in(body)):
         yield "swap", ()
+
+
+def _product_moves(span: Span, body: Term, failures: list[Unproved]) -> Iterator[Move]:
+    yield from [("inner", ())] if body.has(*BINDERS) else series.product_moves(Goal(span, body))
+
+
+def _polar(span: Span, body: Term) -> Iterator[Move]:
+    """Polar coordinates for a disc, and for a body that holds the sum of the squares other than in exp."""
+    names, is_disc = [span.x], span.hi not in INFINITIES and body.has("Pow")
+    ends = body.args[2:] if body.head == "Integral" else ()
+    while body.head == "Integral" and not span.whole:
+        body, names = body.args[0], [*names, body.args[1]]
+    everywhere = span.outside.copy(*names)
+
+    def is_radial(part: Term) -> bool:
+        if (
+            part.head != "Add"
+            or not part.symbols >= set(names)
+            or (value := attempt(part, everywhere)) is None
+        ):
+            return False
+        slopes = (Univariate(x, everywhere).derivative(everywhere.form(value)) for x in names)
+        return (
+            len(
+                {everywhere.divide(slope, everywhere.form(x)) for slope, x in zip(slopes, names, strict=True)}
+            )
+            == 1
+        )
+
+    holders = [part for part in body.walk() if part.head in ("Pow", "log") or part.is_relation]
+    is_disc = is_disc and any(end.head == "Pow" and span.x in end.symbols for end in ends)
+    if len(names) in (2, 3) and (is_disc or any(is_radial(side) for part in holders for side in part.args)):
+        taken = everywhere.names
+        yield "polar", tuple(fresh(name, taken) for name in ("r", "theta", "phi")[: len(names)])
 
 
 def _plain_moves(span: Span, body: Term, failures: list[Unproved]) -> Iterator[Move]:
@@ -179,6 +249,11 @@ def _plain_moves(span: Span, body: Term, failures: list[Unproved]) -> Iterator[M
         goal = Goal(span, body)
     except Unproved as failure:
         yield from cuts(span, difference_of(failure.condition, span.inside))
+        yield from (
+            claims.lemma_for(failure.condition, span.inside)
+            if span.x in (failure.condition or body).symbols
+            else ()
+        )
         raise
     kinks = (split for atom in filter(goal.varies, moduli(goal.form)) for split in cuts(span, atom.form))
     if goal.form == ZERO:

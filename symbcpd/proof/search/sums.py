@@ -8,7 +8,7 @@ from flint import fmpq
 
 from symbcpd.proof.checker.arithmetic import tidy
 from symbcpd.proof.checker.facts import Facts
-from symbcpd.proof.checker.forms import EULER, ONE, ZERO, Form, FormAtom, expression
+from symbcpd.proof.checker.forms import EULER, MINUS_ONE, ONE, ZERO, Form, FormAtom, expression
 from symbcpd.proof.checker.meaning import ClaimEvaluator, attempt, holds
 from symbcpd.proof.checker.steps import Span
 from symbcpd.proof.checker.terms import (
@@ -22,8 +22,10 @@ from symbcpd.proof.checker.terms import (
     relation,
     replaced,
 )
+from symbcpd.proof.search import series
 from symbcpd.proof.search.antiderivatives import combination
-from symbcpd.proof.search.univariate import Goal, Move, Univariate, cuts
+from symbcpd.proof.search.series import ratio_of, shifted
+from symbcpd.proof.search.univariate import DeadEnd, Goal, Move, Univariate, cuts
 
 _ZERO, _ONE = as_term(0), as_term(1)
 _REACH = 3  # how far an index may be from where its series starts
@@ -43,21 +45,42 @@ class _Series(NamedTuple):
 
 def moves(goal: Goal, failures: list[Unproved]) -> Iterator[Move]:
     if goal.lo == MINUS_OO:
-        yield ("split", (_ZERO,)) if goal.hi == OO else ("reindex", (-_ONE, goal.hi))
+        is_even = goal.hi == -1 and not goal.form.powers
+        yield from series.by_axiom(goal) if goal.calls(goal.form, "besseli") else ()
+        yield ("split", (_ZERO,)) if goal.hi == OO else ("reindex", (-_ONE, _ZERO if is_even else goal.hi))
         return
     if powers_of_zero := goal.calls(goal.form, "Pow"):
         yield from cuts(goal.span, powers_of_zero[0].args[1])
         return
+    is_rational = all(
+        not kernel.powers.keys() - {MINUS_ONE} and not goal.calls(kernel) for kernel in goal.pieces(goal.form)
+    )
+    has_poles = is_rational and any(n < 0 and goal.varies(atom) for atom, n in goal.form.factors.items())
+    if has_poles or goal.calls(goal.form, "log", "polygamma", "sin", "cos"):
+        yield from _telescoped(goal) if has_poles else ()
+        yield from series.telescoped(goal)
     if len(families := goal.families()) > 1:
         yield "linear", goal.parts(families)
     else:
         yield from _by_axiom(goal)
         is_numeric = goal.hi != OO and not goal.span.over(goal.body).symbols
-        if failures or (is_numeric and goal.calls(goal.form)):
+        if any(isinstance(failure, DeadEnd) for failure in failures) or (
+            is_numeric and goal.calls(goal.form)
+        ):
             return  # a finite sum of numbers is quicker written out
     yield from _every_other_term(goal)
+    is_bare = not any(n > 0 and goal.degree(atom.form) for atom, n in goal.form.factors.items())
+    if (
+        goal.hi != OO
+        and is_bare
+        and sum(abs(n) for atom, n in goal.form.factors.items() if goal.calls(atom.form)) > 3
+    ):
+        yield from series.hypergeometric(goal)
+    yield from series.by_axiom(goal)
     yield from _telescoped(goal)
+    yield from series.telescoped(goal) if not goal.calls(goal.form, "gamma") else ()
     yield from _by_recurrence(goal)
+    yield from series.hypergeometric(goal)
     if goal.lo != 0 and goal.hi == OO:
         yield "reindex", (_ONE, goal.lo)
 
@@ -74,25 +97,25 @@ def _every_other_term(goal: Goal) -> Iterator[Move]:
 
 def _by_axiom(goal: Goal) -> Iterator[Move]:
     """A series that the checker knows, or the next move toward its standard range and form."""
-    for series in _likely_series(goal):
-        if (term := attempt(tidy(series.term), goal.facts)) is None or goal.facts.form(term) == ZERO:
+    for known in _likely_series(goal):
+        if (term := attempt(tidy(known.term), goal.facts)) is None or goal.facts.form(term) == ZERO:
             continue
         polynomial = goal.polynomial(goal.facts.divide(goal.form, goal.facts.form(term)))
-        has_orders = series.start == 0
+        has_orders = known.start == 0
         if polynomial is None or (max(polynomial) > 0 and not has_orders):
             continue
         parts = [(goal.multiple(c), tidy(goal.x**order * term)) for order, c in polynomial.items()]
-        if series.shift != 0:
-            yield "reindex", (_ONE, series.shift)
-        elif goal.runs(series.start, series.stop) and len(parts) == 1:
+        if known.shift != 0:
+            yield "reindex", (_ONE, known.shift)
+        elif goal.runs(known.start, known.stop) and len(parts) == 1:
             order = [as_term(max(polynomial))] if has_orders else []
-            yield series.name, (parts[0][0], *series.parameters, *order)
+            yield known.name, (parts[0][0], *known.parameters, *order)
         elif len(parts) > 1 or goal.body != parts[0][1]:
             yield "linear", tuple(part for pair in parts for part in pair)
-        elif not goal.runs(series.start, goal.hi):
-            yield "split", (series.start,)
+        elif not goal.runs(known.start, goal.hi):
+            yield "split", (known.start,)
         else:
-            yield "reindex", (-_ONE, series.stop)
+            yield "reindex", (-_ONE, known.stop)
         return
 
 
@@ -154,46 +177,25 @@ def _bases(goal: Goal, kernel: Form) -> tuple[Term, Term] | None:
     return rising, falling
 
 
-def _shifted(in_x: Univariate, rational: Form, by: int) -> Form:
-    return in_x.facts.form(replaced(expression(rational), {in_x.x: in_x.x + by}))
-
-
-def _ratio(in_x: Univariate, pure: Form) -> Form | None:
-    """H(k + 1)/H(k), for a product of powers and gamma functions, if that is a rational function."""
-    facts, parts = in_x.facts, []
-    for radicand, exponent in pure.powers.items():
-        if in_x.varies(radicand) or in_x.degree(exponent) != 1:
-            return None
-        parts.append(facts.root(radicand, in_x.derivative(exponent)))
-    for atom, n in pure.factors.items():
-        step = in_x.derivative(atom.args[0]) if atom.head == "gamma" else None
-        if step is None or not step.is_rational or step.number.q != 1:
-            return None
-        size = int(step.number)
-        offsets = range(size) if size > 0 else range(size, 0)
-        parts += [facts.raised(facts.add(atom.args[0], Form(at)), n if size > 0 else -n) for at in offsets]
-    return facts.multiply(*parts)
-
-
 def _guesses(in_x: Univariate, form: Form) -> dict[Form, Form]:
     """Candidate terms G(k) of an antidifference of `form`, each with G(k + 1) - G(k)."""
     facts, found, kernels = in_x.facts, {}, list(in_x.pieces(form))
     degree = max(kernel.factors.get(in_x.atom, 0) for kernel in kernels)
     poles = Form(1, {atom: n for atom, n in form.factors.items() if n < 0 and in_x.degree(atom.form)})
     for pure in dict.fromkeys(kernel.without(in_x.atom, *kernel.sums) for kernel in kernels):
-        if (ratio := _ratio(in_x, pure)) is None:
+        if (ratio := ratio_of(in_x, pure)) is None:
             continue
         # Poles next to gamma functions are part of them, moved out by the normal form.
         carried = poles if in_x.calls(pure, "gamma") else ONE
-        whole = facts.multiply(ratio, facts.divide(_shifted(in_x, carried, 1), carried))
+        whole = facts.multiply(ratio, facts.divide(shifted(in_x, carried, 1), carried))
         below = Form(1, {atom: -n for atom, n in whole.factors.items() if n < 0 and in_x.varies(atom)})
-        lifted = facts.multiply(carried, _shifted(in_x, below, -1))
+        lifted = facts.multiply(carried, shifted(in_x, below, -1))
         rationals = [facts.multiply(lifted, in_x.power(n)) for n in range(max(degree, 0) + 2)]
         for atom, order in facts.divide(poles, carried).factors.items():
             shifts = itertools.product(range(_POLE_SHIFTS), range(order, 0))
-            rationals += [_shifted(in_x, Form(1, {atom: n}), shift) for shift, n in shifts]
+            rationals += [shifted(in_x, Form(1, {atom: n}), shift) for shift, n in shifts]
         for rational in rationals:
-            change = facts.subtract(facts.multiply(ratio, _shifted(in_x, rational, 1)), rational)
+            change = facts.subtract(facts.multiply(ratio, shifted(in_x, rational, 1)), rational)
             found[facts.multiply(pure, rational)] = facts.multiply(pure, change)
     return {guess: change for guess, change in found.items() if change != ZERO}
 

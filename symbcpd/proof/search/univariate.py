@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from flint import fmpq
 
 from symbcpd.proof.checker.arithmetic import parts_of, tidy
+from symbcpd.proof.checker.axioms import AXIOMS
 from symbcpd.proof.checker.derivatives import derivative
 from symbcpd.proof.checker.facts import Facts
 from symbcpd.proof.checker.forms import EULER, HALF, ONE, PI, ZERO, Form, FormAtom, expression
@@ -23,6 +24,7 @@ from symbcpd.proof.checker.terms import (
     build,
     relation,
     sqrt,
+    symbol,
 )
 
 _HIGH_POWER = 24
@@ -114,6 +116,15 @@ class Univariate:
         found += [atom for form in inner for atom in form.factors]
         return [atom for atom in dict.fromkeys(found) if self.varies(atom)]
 
+    def all_bases(self, kernel: Form) -> list[FormAtom]:
+        """The factors of a kernel that are no calls of functions, with any exponent."""
+        return [atom for atom in factors_of(kernel) if self.varies(atom) and atom.head in (self.x, "Add")]
+
+    def exponent_of(self, kernel: Form, atom: FormAtom) -> Form:
+        """The whole exponent of an atom in a kernel, whatever its sign."""
+        roots = (e.times(r.factors[atom]) for r, e in kernel.powers.items() if atom in r.factors)
+        return self.facts.add(Form(kernel.factors.get(atom, 0)), *roots)
+
     def calls(self, form: Form, *heads: str) -> list[FormAtom]:
         """The functions of x among the factors, or inside factors that are sums."""
         found = []
@@ -147,6 +158,12 @@ class Univariate:
         if atom.head == "erf":
             gaussian = facts.exp(facts.raised(inner, 2).times(-1))
             return facts.multiply(self.derivative(inner), gaussian, facts.power(PI, HALF.times(-1))).times(2)
+        if atom.head.startswith("bessel") and not self.varies(order := atom.args[0]):  # with one other order
+            lower = facts.call(atom.head, facts.subtract(order, ONE), inner).times(
+                -1 if atom.head[-1] == "k" else 1
+            )
+            slope = facts.subtract(lower, facts.divide(facts.multiply(order, atom.form), inner))
+            return facts.multiply(slope, self.derivative(inner))
         return facts.form(tidy(derivative(expression(atom.form), self.x)))
 
     def solve(self, form: Form, target: Term) -> Term | None:
@@ -213,6 +230,9 @@ class Univariate:
             square = facts.subtract(facts.raised(centre, 2), facts.divide(parts.get(0, ZERO), parts[2]))
             radius = sqrt(expression(square))
             return [expression(centre) - radius, expression(centre) + radius]
+        if atom.head in ("sin", "cos") and self.degree(atom.args[0]) == 1:
+            start = fmpq(atom.head == "cos", 2)
+            return [self.solve(atom.args[0], expression(PI.times(start + n))) for n in range(-2, 4)]
         if atom.head == "Add" and len(atom.args) == 2 and all(map(self.varies, atom.args)):
             return [self.solve(facts.divide(*atom.args), -as_term(1))]
         return [self._undo(atom, as_term(0))]
@@ -274,11 +294,37 @@ class Goal(Univariate):
         """The move that takes each term alone."""
         return "linear", self.parts(self.summands(self.form))
 
-    def families(self) -> list[Form]:
-        """`form` as a sum of parts, in each of which the terms differ by powers of x and logarithms only."""
+    def fitting(self, axiom: str, *parameters: Term) -> Iterator[Move]:
+        """The move by an axiom, if the goal is a multiple of it at these parameters."""
+        values = {symbol("n"): self.hi}
+        values |= zip(AXIOMS[axiom].parameters, map(tidy, parameters), strict=True)
+        body, _, lo, hi = AXIOMS[axiom].at(self.x, values)[0].args
+        is_fit = self.runs(lo, hi) and not any(self.x in part.symbols for part in parameters)
+        known = self.facts.form(value) if is_fit and (value := attempt(body, self.facts)) else ZERO
+        if known != ZERO and not self.varies(multiple := self.facts.divide(self.form, known)):
+            yield axiom, (self.multiple(multiple), *parameters)
+
+    def reflection(
+        self,
+    ) -> Move:
+        """The move that folds the range at its centre."""
+        centre = as_term(0) if self.span.is_infinite else tidy((self.lo + self.hi) / 2)
+        return "reflect", (centre, 2 * centre - self.x)
+
+    def is_complete(self, kernel: Form) -> bool:
+        """Whether a base of the kernel is zero at each finite end, as in the Gamma and Beta integrals."""
+        roots = [root for atom in self.all_bases(kernel) for root in self.roots(atom.form, self.span.outside)]
+        ends = (end for end in (self.lo, self.hi) if end not in INFINITIES)
+        return all(
+            any(is_same(root, end, self.span.outside) for root in (*roots, *[as_term(0)] * (not roots)))
+            for end in ends
+        )
+
+    def families(self, *heads: str) -> list[Form]:
+        """`form` as a sum of parts, in each of which terms differ by powers of x, logs and `heads` only."""
         found: dict[Form, list[Form]] = {}
         for kernel, constant in self.pieces(self.form).items():
-            family = kernel.without(self.atom, *self.calls(kernel, "log"))
+            family = kernel.without(self.atom, *self.calls(kernel, "log", *heads))
             found.setdefault(family, []).append(self.facts.multiply(constant, kernel))
         return [self.facts.add(*terms) for terms in found.values()] if len(found) > 1 else [self.form]
 
