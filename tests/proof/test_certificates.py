@@ -87,8 +87,11 @@ for name, module in sys.modules.items():
     )
     assert outside == {"symbcpd" + name for name in small}
     manual = " ".join((ROOT / "docs" / "proofs.md").read_text(encoding="utf-8").split())
-    stated = int(re.search(r"all that it imports comes to under ([\d,]+) lines", manual)[1].replace(",", ""))
-    assert stated - 500 < sum(sizes.values()) < stated < 6450
+    scalar = sum(lines for name, lines in sizes.items() if ".checker.arrays" not in name)
+    pattern = r"all that it imports comes to under ([\d,]+) lines.*? add under ([\d,]+) more"
+    stated, more = (int(figure.replace(",", "")) for figure in re.search(pattern, manual).groups())
+    assert stated - 300 < scalar < stated < 6450
+    assert more - 300 < sum(sizes.values()) - scalar < more
 
 
 def test_an_enclosure_between_two_spellings_of_one_number():

@@ -87,7 +87,7 @@ FORGERIES = {
     "a telescope whose end oscillates": (
         "Sum((-1)^k, (k, 0, oo)) == 1/2",
         ["telescope; -(-1)^k/2"],
-        "cannot show",
+        "normal forms",
     ),
     "a telescope across a pole": (
         "Sum(1/((k - 3)*(k - 2)), (k, 0, 9)) == -10/21",
@@ -100,7 +100,51 @@ FORGERIES = {
         ["swap"],
         ">= 0",
     ),
-    "Fubini on a triangle": ("Integral(1, (x, 0, y), (y, 0, 1)) == 1", ["swap"], "in scope"),
+    "Fubini under a parabola": ("Integral(1, (x, 0, y^2), (y, 0, 1)) == 1", ["swap"], "in scope"),
+    "an alternating series taken outside": (
+        "Integral(Sum((-1)^k*exp(-k*x)*k, (k, 1, oo)), (x, 0, oo)) == 0",
+        ["swap"],
+        ">= 0",
+    ),
+    "a bound that is too small": (
+        "Integral(Sum((-1)^k*x^k, (k, 0, oo)), (x, 0, 1)) == 0",
+        ["swap; x^k/2^k"],
+        "cannot show",
+    ),
+    "an odd function that diverges": (
+        "Integral(x/(1 + x^2), (x, -oo, oo)) == 0",
+        ["reflect; 0; -x"],
+        "converge",
+    ),
+    "a principal value by folding": ("Integral(1/x, (x, -1, 1)) == 0", ["reflect; 0; -x"], "converge"),
+    "a fold off centre": ("Integral(x, (x, -1, 2)) == 0", ["reflect; 0; -x"], "normal forms"),
+    "a shift by less than a period": (
+        "Integral(sin(x), (x, 0, pi)) == 0",
+        ["rotate; 0; -pi/2"],
+        "normal forms",
+    ),
+    "polar coordinates on a square": ("Integral(1, (x, 0, 1), (y, 0, 1)) == pi/4", ["polar; r; t"], "normal"),
+    "polar coordinates with both signs": (
+        "Integral(x, (x, -oo, oo), (y, -oo, oo)) == 0",
+        ["polar; r; t"],
+        ">= 0",
+    ),
+    "a derivative at a kink": ("Subs(Derivative(Abs(x), x), x, 0) == 1", ["chain; x > 0"], "0 > 0"),
+    "a derivative of one point": ("Subs(Derivative(Abs(x), x), x, 0) == 1", ["chain; x >= 0"], "strict"),
+    "a limit from the wrong side": ('Limit(sign(x), x, 0, "-") == 1', ["asymptotics; x > 0"], "0 > 0"),
+    "one side for both": ('Limit(sign(x), x, 0, "+-") == 1', ["asymptotics"], "both sides"),
+    "sides that differ": (
+        'Limit(sign(x), x, 0, "+-") == 1',
+        ["sides", "asymptotics", "asymptotics"],
+        "normal",
+    ),
+    "a product that starts wrongly": ("Product(2, (k, 1, 3)) == 16", ["induction; 2^k"], "normal forms"),
+    "the logarithm of a negative factor": ("Product(-1, (k, 1, 2)) == 1", ["logarithm", "listing"], "-1 > 0"),
+    "a hypergeometric series past its radius": (
+        "Sum((-2)^k, (k, 0, oo)) == 1/3",
+        ["hypergeometric_series; 1; hyper([1], [], -2)"],
+        "-2 > -1",
+    ),
     "a mirror for an odd function": ("Integral(x*exp(-x^2), (x, 0, oo)) == 0", ["mirror"], "normal forms"),
     "an enclosure that is too low": (
         "Integral(exp(-x^4), (x, 0, oo)) < 0.9",
@@ -136,6 +180,9 @@ def test_a_forged_step_is_refused(name):
         ("Integral(x/x, (x, -1, 1)) == 2", (), "refuted", ["undefined; 0; 0; -1; 1; 1"]),
         ("Piecewise((1/0, 1 > 2), (1, True)) == 1", (), "refuted", ["undefined; 0"]),
         ("1 == 1", (), "proved", ["algebra", "algebra"]),
+        ("atan(2) + atan(3) == 11*pi/4", (), "proved", ["angles; 1"]),
+        ("1 == 2", (), "proved", ["granted; 1 > 2", "algebra", "algebra"]),
+        ("Limit(sin(x)/x, x, 0) == 1", (), "refuted", ["undefined; 0; 0; 1"]),
         ("1 == 1", (), "undecided", ["algebra"]),
     ],
 )
@@ -173,5 +220,7 @@ def test_a_proof_edited_to_say_two_and_a_half_fails():
 
 def test_each_rule_has_a_title_and_a_line_in_the_manual():
     manual = (Path(__file__).parents[2] / "docs" / "proofs.md").read_text(encoding="utf-8")
+    with pytest.raises(proof.CertificateError):  # which loads the rules for arrays
+        follow("m == m", ("vector(m, n)",), "proved", [])
     assert set(TITLES) == set(RULES)
     assert [name for name in RULES if f"`{name}`" not in manual] == []
