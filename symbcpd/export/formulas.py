@@ -7,6 +7,7 @@ from fractions import Fraction
 
 import gmpy2
 import numpy as np
+import sympy as sp
 
 from symbcpd.errors import Error, FormulaError
 from symbcpd.export.library import MARK, Features
@@ -23,6 +24,7 @@ FUNCTIONS = ("value", "jacobian")
 _POINTS, _CANDIDATES = 3, 64
 _RANGES = ((0.125, 0.875), (1, 4), (-4, 4), (-100, 100), (-1e4, 1e4))  # tried in turn for the self-test
 _BITS, _STEP = 320, Fraction(1, 2**80)
+_RANGE_TESTS = "Where a part may leave the range of floats, a test of its size chooses a form in logs."
 _LARGEST = 1e30  # which float32 holds too
 
 
@@ -42,7 +44,9 @@ class FormulaLibrary:
 
     def only(self, features: Features) -> "FormulaLibrary":
         features.check(self.functions)
-        return replace(self, functions=[*filter(features.wants, self.functions)], dtype=features.dtype)
+        own, functions = self.formulas, [*filter(features.wants, self.functions)]
+        own = Formulas(own.variables, own.formulas, own.parts, features.dtype) if features.is_single else own
+        return replace(self, formulas=own, functions=functions, dtype=features.dtype)
 
     def plain(self, function: str) -> PlainFormulas:
         return self.formulas.plain(careful=True, jacobian=function == "jacobian")
@@ -54,6 +58,8 @@ class FormulaLibrary:
             with suppress(FormulaError):
                 text = write(formula, names).replace("`", "")
                 lines.append(f" {prefix}{'' if self.layout == 0 else [at]} = {text}")
+        if self.formulas.plain(careful=False).holds is not sp.true:
+            lines += ["", _RANGE_TESTS]
         title = f"A function of {', '.join(self.arguments.names) or 'no arguments'}"
         return [f"{title:.200}", "", f"{MARK}.", *[""] * bool(lines), *lines]
 

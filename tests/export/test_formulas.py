@@ -7,7 +7,7 @@ import pytest
 import sympy as sp
 
 import symbcpd as sc
-from tests.export.running import run_python
+from tests.export.running import output_of, run_c, run_python
 
 x, y, z, a = sp.symbols("x y z a")
 PYTHON = ["numpy", pytest.param("jax", marks=pytest.mark.slow)]
@@ -47,6 +47,32 @@ def test_jax_differentiates_by_the_exported_jacobian(tmp_path):
 def test_special_functions_and_their_derivatives_in_python(target, tmp_path):
     sc.lambdify("a x", SPECIAL.split()).export(target, tmp_path)
     assert run_python(tmp_path, [f"f_{target}"], f"result = f_{target}.self_test()") is None
+
+
+def test_c_functions(tmp_path):
+    sc.lambdify([x, y], [sp.exp(x) / (1 + sp.exp(x)), sp.sqrt(sp.Max(0, y - x))]).export("c", tmp_path)
+    main = "double r[6]; f(900, 3, r); f_jacobian(900, 3, r + 2); for (int i = 0; i < 6; i++) show(r[i]);"
+    assert run_c(tmp_path, "f", main) == [1, 0, 0, 0, 0, 0]
+    sc.lambdify("int unused y0", "y0*(1 - exp(-int))").export("c", tmp_path, name="gamma", functions="value")
+    assert run_c(tmp_path, "gamma", "show(gamma_2(1e-20, 0, 2));") == [2e-20]
+
+
+@pytest.mark.slow
+def test_special_functions_and_their_derivatives_in_c(tmp_path):
+    sc.lambdify("a x", SPECIAL.split()).export("c", tmp_path)
+    assert run_c(tmp_path, "f") is None
+
+
+@pytest.mark.slow
+def test_float32_keeps_to_its_own_range(tmp_path):
+    sc.lambdify("x", "exp(x)/(exp(x) + exp(2*x))").export("c", tmp_path, dtype="float32")
+    assert "double" not in (tmp_path / "f.c").read_text()
+    (tmp_path / "main.c").write_text(
+        '#include "f.h"\nint main(void) { return !(f(50) > 1.9e-22f && f(-200) == 1); }'
+    )
+    for main in ("main.c", "f_test.c"):
+        output_of(["cc", main, "f.c", "-lm"], tmp_path)
+        output_of(["./a.out"], tmp_path)
 
 
 def test_users_names_stay_text(tmp_path):

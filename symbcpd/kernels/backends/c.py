@@ -161,6 +161,7 @@ class CFunction:
         self.lines = [*declarations, *self._block(body)]
         if (
             returned
+            and len(self.lines) > 1
             and (last := self.lines[-1][len("return ") : -1])
             and self.lines[-2].startswith(f"{last} = ")
         ):

@@ -48,15 +48,16 @@ class Formulas:
         variables: Sequence[sp.Symbol],
         formulas: Sequence[sp.Basic],
         parts: Mapping[sp.Symbol, sp.Expr] = {},
+        dtype: str = "float64",
     ) -> None:
         """If there are `parts`, the formulas are in those symbols, and only the parts are rewritten."""
-        self.variables, self.formulas, self.parts = variables, formulas, parts
+        self.variables, self.formulas, self.parts, self._dtype = variables, formulas, parts, dtype
         self.inputs = [Tensor(f"x{at}") for at in range(len(variables))]
         self._reducer = _FormulaReducer(dict(zip(variables, self.inputs, strict=True)))
         self._forms: dict[tuple[bool, bool], PlainFormulas] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Formulas, (self.variables, self.formulas, self.parts)
+        return Formulas, (self.variables, self.formulas, self.parts, self._dtype)
 
     def plain(self, careful: bool, jacobian: bool = False) -> PlainFormulas:
         """The formulas, or their Jacobian row by row."""
@@ -80,7 +81,7 @@ class Formulas:
         return self._quick if self._quick[1] is sp.true else self._rewritten(careful=True)
 
     def _rewritten(self, careful: bool) -> tuple[list[sp.Basic], sp.Basic]:
-        ranges = RangeTests(self._reducer.real, careful)
+        ranges = RangeTests(self._reducer.real, careful, self._dtype)
         found = [ranges.rewrite(without_cancellation(each)) for each in self.parts.values() or self.formulas]
         if self.parts:
             parts = dict(zip(self.parts, found, strict=True))

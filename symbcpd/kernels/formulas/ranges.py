@@ -16,7 +16,7 @@ from symbcpd.symbolic.floats.identities import AS_GAMMAS
 from symbcpd.symbolic.floats.operations import Final, Held, LogAddExp, pivoted
 from symbcpd.symbolic.floats.stable_forms import is_steep, within_range
 
-_DECADES = 280  # of the 308 that floats have
+_DECADES = {"float64": 280, "float32": 32}  # of the 308 and the 38 that they have
 _HARMLESS = sp.Float(2.0**20)  # beside factors no larger, one that underflows takes the product with it
 
 
@@ -26,8 +26,8 @@ class RangeTests:
     `real` reduces a formula to a plain one.
     """
 
-    def __init__(self, real: Callable[[sp.Basic], sp.Basic], careful: bool) -> None:
-        self._real, self._is_careful = real, careful
+    def __init__(self, real: Callable[[sp.Basic], sp.Basic], careful: bool, dtype: str) -> None:
+        self._real, self._is_careful, self._decades = real, careful, _DECADES[dtype]
         self.tests: dict[sp.Basic, None] = {}
         self.rewrite = cache(self._rewrite)
 
@@ -60,7 +60,7 @@ class RangeTests:
 
     def _moderate(self, parts: Sequence[sp.Basic], count: int) -> sp.Basic:
         """Whether a product of `count` numbers the size of these parts is surely in range."""
-        low, high = (sp.Float(10.0 ** (way * _DECADES / count)) for way in (-1, 1))
+        low, high = (sp.Float(10.0 ** (way * self._decades / count)) for way in (-1, 1))
         sizes = list(map(self._size, parts))
         return Apply("and", Apply("lt", low, fold("min", sizes)), Apply("lt", fold("add", sizes), high))
 

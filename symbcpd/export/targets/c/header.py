@@ -87,17 +87,8 @@ class Interface:
         arguments = library.coefficients.arguments
         fields = [self._member(self.fields(each.label, each.label), each.tensor) for each in arguments]
         members = [self._member(self._members(tensor, ""), tensor) for tensor in self.places]
+        top = [*library.opening(), "", *rules, "", *library.describe_data(self.name), "", *self._memory()]
         lines = [
-            *comment(
-                [*library.opening(), "", *rules, "", *library.describe_data(self.name), "", *self._memory()]
-            ),
-            f"#ifndef {prefix.upper()}_H_INCLUDED",
-            f"#define {prefix.upper()}_H_INCLUDED",
-            "",
-            "#include <stdint.h>",
-            "",
-            *_only_in_cpp('extern "C" {'),
-            "",
             *_struct(f"{prefix}_parameters", fields),
             "",
             "/* The model's own values; NaN where it has none. */",
@@ -115,7 +106,7 @@ class Interface:
             lines += ["", *comment([routine.summary, *outputs]), macro, *self.signature(routine, ";")]
         if library.stepper:
             lines += ["", *self._step_declarations(library.stepper)]
-        return [*lines, "", *_only_in_cpp("}"), "", "#endif"]
+        return [*comment(top), *guarded(prefix, lines)]
 
     def _bytes(self, members: Iterable[tuple[Tensor, int]]) -> int:
         """The size of a struct, with the usual alignment."""
@@ -232,6 +223,20 @@ def _extent(output: Output, rows: str = "") -> str:
 
 def _struct(name: str, members: Sequence[str]) -> list[str]:
     return ["typedef struct {", *indent(members or ["char unused;"]), f"}} {name};"]
+
+
+def guarded(prefix: str, declarations: Sequence[str]) -> list[str]:
+    """A header's declarations inside its include guard, with C linkage."""
+    macro = f"{prefix.upper()}_H_INCLUDED"
+    first = [
+        f"#ifndef {macro}",
+        f"#define {macro}",
+        "",
+        "#include <stdint.h>",
+        "",
+        *_only_in_cpp('extern "C" {'),
+    ]
+    return [*first, "", *declarations, "", *_only_in_cpp("}"), "", "#endif"]
 
 
 def _only_in_cpp(line: str) -> list[str]:

@@ -48,9 +48,15 @@ def self_test(interface: Interface) -> list[str]:
         lines += ["{", *indent(_routine(interface, routine, rows)), "}"]
     if library.stepper:
         lines += ["{", *indent(_steps(interface, library.stepper, rows)), "}"]
-    lines += [*[_MEASURED] * syntax.is_single, 'puts(failures ? "FAILED" : "ok");', "return failures != 0;"]
+    return checking_program(p, example.method, library.dtype, lines)
+
+
+def checking_program(p: str, method: str, dtype: str, checks: list[str]) -> list[str]:
+    """The self-test of the export `p`, around the statements that call `check`."""
+    lines = [*checks, *[_MEASURED] * (dtype == "float32")]
+    lines += ['puts(failures ? "FAILED" : "ok");', "return failures != 0;"]
     command = f"cc {p}_test.c {p}.c -lm && ./a.out"
-    about = f"The expected values were computed {example.method}. Run it with: {command}"
+    about = f"The expected values were computed {method}. Run it with: {command}"
     return [
         *comment([f"The self-test of {p}.c.", "", f"{MARK}.", "", about]),
         f'#include "{p}.h"',
@@ -58,7 +64,7 @@ def self_test(interface: Interface) -> list[str]:
         "#include <math.h>",
         "#include <stdio.h>",
         "",
-        _CHECK.format(TOLERANCES[library.dtype]),
+        _CHECK.format(TOLERANCES[dtype]),
         "",
         "int main(void)",
         "{",

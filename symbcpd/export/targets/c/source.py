@@ -7,7 +7,7 @@ from symbcpd.export.library import FAULT, Column, Output, Routine, Stepper
 from symbcpd.export.targets.c.header import Interface, member_of
 from symbcpd.kernels.backends import c_helpers
 from symbcpd.kernels.backends.c import CFunction, Place
-from symbcpd.kernels.backends.c_syntax import Identifiers, call, comment, for_each, governed
+from symbcpd.kernels.backends.c_syntax import Identifiers, Syntax, call, comment, for_each, governed
 from symbcpd.kernels.backends.numpy import indent
 from symbcpd.kernels.ir.program import Let, Program, Tensor, map_lets, where
 from symbcpd.kernels.ir.tensors import axes_of
@@ -39,9 +39,7 @@ class Source(Interface):
                 parts.append(self._step_in_place(stepper))
             else:
                 parts += [*statics([stepper.opening, stepper.resuming]), self._step_on_a_copy(stepper)]
-        parts[:0] = [list(_FAST_MATH), *c_helpers.definitions(self.syntax)]
-        includes = [f'#include "{self.prefix}.h"', *c_helpers.headers(self.syntax)]
-        return [*comment(library.opening()), *includes, *(line for part in parts for line in ["", *part])]
+        return source_file(library.opening(), self.prefix, self.syntax, parts)
 
     @property
     def _fault(self) -> str:
@@ -91,7 +89,7 @@ class Source(Interface):
             table = syntax.array("static const char zeros", zeros.ravel().tolist(), "integer")
             lines += ["{", *indent([*table, for_each(zeros.size), *indent([test])]), "}"]
         lines.append(f"return {self._fault} == 0 ? 0 : -1;")
-        return _definition(self.prepare_signature(), ["parameters"], lines)
+        return definition(self.prepare_signature(), ["parameters"], lines)
 
     def _arguments(self, program: Program) -> dict[str, str]:
         """The declaration of each argument that a program's function uses, by its name."""
@@ -112,9 +110,7 @@ class Source(Interface):
             "void" if self.library.pointwise else self.syntax.real,
         )
         head = f"{'WIDE ' * function.is_wide}static {result} {self.statics(program.name, '')}"
-        return _definition(
-            call(head, list(self._arguments(program).values()) or ["void"]), [], function.lines
-        )
+        return definition(call(head, list(self._arguments(program).values()) or ["void"]), [], function.lines)
 
     def _invocation(
         self, before: str, program: Program, given: Mapping[str, str] = {}, after: str = ";"
@@ -165,13 +161,13 @@ class Source(Interface):
             for each in others:
                 lines += self._invocation("if (is_valid && !isfinite(loglik)) loglik = ", each)
             lines += self._ending(routine.outputs, "T")
-        return _definition(self.signature(routine), ["work"], lines)
+        return definition(self.signature(routine), ["work"], lines)
 
     def _step_in_place(self, stepper: Stepper) -> list[str]:
         """The program checks its data, and ends in the branch that commits the step."""
         *lines, end, result = self.functions[stepper.opening.name].lines
         lines += [*indent([result]), end, *self._blanked(stepper.outputs, ""), "return NAN;"]
-        return _definition(self.step_signature(stepper), ["work"], lines)
+        return definition(self.step_signature(stepper), ["work"], lines)
 
     def _step_on_a_copy(self, stepper: Stepper) -> list[str]:
         """The programs run on the last few steps' data, and on a copy of the state, kept on success."""
@@ -219,7 +215,7 @@ class Source(Interface):
             ),
             *self._ending(stepper.outputs, ""),
         ]
-        return _definition(self.step_signature(stepper), ["work"], lines)
+        return definition(self.step_signature(stepper), ["work"], lines)
 
 
 def _words(lines: Sequence[str]) -> set[str]:
@@ -227,7 +223,14 @@ def _words(lines: Sequence[str]) -> set[str]:
     return set(re.findall(r"(?<![>.\w])\w+", re.sub(r"(?s)/\*.*?\*/", "", "\n".join(lines))))
 
 
-def _definition(signature: list[str], arguments: Sequence[str], lines: Sequence[str]) -> list[str]:
+def source_file(opening: Sequence[str], prefix: str, syntax: Syntax, parts: Sequence[list[str]]) -> list[str]:
+    """These definitions, after the helpers that they call."""
+    parts = [list(_FAST_MATH), *c_helpers.definitions(syntax), *parts]
+    includes = [f'#include "{prefix}.h"', *c_helpers.headers(syntax)]
+    return [*comment(opening), *includes, *(line for part in parts for line in ["", *part])]
+
+
+def definition(signature: list[str], arguments: Sequence[str], lines: Sequence[str]) -> list[str]:
     """A function's definition, with a cast to void for each of `arguments` that it does not use."""
     unused = [f"(void){name};" for name in arguments if name not in _words(lines)]
     return [*signature, "{", *indent([*unused, *lines]), "}"]
