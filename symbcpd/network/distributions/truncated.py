@@ -19,13 +19,13 @@ from symbcpd.network.distributions.families.in_floats import Grouped, Part
 from symbcpd.network.distributions.families.table import SIDES, real
 from symbcpd.network.distributions.normalised import normalised
 from symbcpd.network.distributions.record import Condition, Draws, Family, Support, X
-from symbcpd.symbolic.floats.operations import LogAddExp, Magnitude
+from symbcpd.symbolic.floats.operations import Magnitude
 from symbcpd.symbolic.functions import IfLess
 from symbcpd.symbolic.numbers import build, substitute
 
 _LO, _HI = real("lo hi")
 _ATTEMPTS = 32  # at drawing from the whole family, before the slower way that any interval allows
-_NARROW, _ROUNDING = sp.Rational(1, 2**10), sp.Rational(1, 2**50)
+_NARROW = sp.Rational(1, 16)  # of a tail's probability, and of the change in the log-density
 
 
 class TruncatedMember(FamilyMember):
@@ -174,13 +174,20 @@ def _log_mass(whole: Family, has_lo: bool, has_hi: bool) -> sp.Expr:
     )
     share = Part(-expm1(inner - outer))
     by_tails = Part(outer + sp.log(share))
-    if is_count:
-        return by_tails
-    # In a narrow interval the tails cancel, and Gauss's two-point rule may have the smaller error.
-    centre, width = (_LO + _HI) / 2, _HI - _LO
-    left, middle, right = (
-        Part(_at(whole.log_density, Grouped(centre + z * width / sp.sqrt(12)))) for z in (-1, 0, 1)
-    )
-    gauss = Part(LogAddExp(left, right) - sp.log(2))
-    narrow = Part(IfLess(share * Magnitude(gauss - middle), _ROUNDING, gauss + sp.log(width), by_tails))
-    return Part(IfLess(share, _NARROW, narrow, by_tails))
+    return by_tails if is_count else Part(IfLess(share, _NARROW, _if_smooth(whole, by_tails), by_tails))
+
+
+def _if_smooth(whole: Family, otherwise: sp.Expr) -> sp.Expr:
+    """The log-probability by Gauss's three-point rule, where the density is nearly flat on the interval.
+
+    There the tails cancel, and the rule is right to 12 digits.
+    """
+    centre, half = (_LO + _HI) / 2, Grouped(_HI - _LO) / 2
+    nodes = (Grouped(centre + side * half * sp.sqrt(sp.Rational(3, 5))) for side in (-1, 0, 1))
+    left, middle, right = (Part(_at(whole.log_density, each)) for each in nodes)
+    rises = [Part(each - middle) for each in (left, right)]
+    found = Part(middle + sp.log(half) + sp.log((8 + 5 * sp.exp(rises[0]) + 5 * sp.exp(rises[1])) / 9))
+    for kink in whole.kinks:
+        found = IfLess(sp.sign(_at(kink, _LO)) * sp.sign(_at(kink, _HI)), 0, otherwise, found)
+    variation = 500 * Magnitude(rises[0] + rises[1]) + Magnitude(rises[0] - rises[1])
+    return IfLess(variation, _NARROW, found, otherwise)

@@ -4,6 +4,7 @@ import sympy as sp
 from sympy import exp, gamma, log, oo, pi, polygamma, sqrt
 from sympy.codegen.cfunctions import log1p
 
+from symbcpd.network.distributions.families.in_floats import Part
 from symbcpd.network.distributions.families.saddle_point import Saddle, log_gamma_density
 from symbcpd.network.distributions.families.table import entry, positive, real
 from symbcpd.network.distributions.families.tails import (
@@ -15,7 +16,7 @@ from symbcpd.network.distributions.families.tails import (
 )
 from symbcpd.network.distributions.families.variates import beta_logit, log_gamma_variate, logistic
 from symbcpd.network.distributions.record import LOCATION, Condition, Draws, Family, Support, Tail, X
-from symbcpd.symbolic.floats.operations import Held, LogErfc, LogGamma, Ratio, XLogY
+from symbcpd.symbolic.floats.operations import IfSmall, LogErfc, LogGamma, Ratio, XLogY
 from symbcpd.symbolic.functions import IfLess
 
 _ZERO, _ONE = sp.S.Zero, sp.S.One
@@ -117,7 +118,9 @@ def InverseGaussian() -> Family:
         return sp.Piecewise((mean * ratio, draws.uniform() * (1 + ratio) < 1), (mean / ratio, True))
 
     def stable_form() -> sp.Expr:
-        z = Ratio(Ratio(X - mean, sqrt(X)), Ratio(sqrt(2) * mean, sqrt(shape)))
+        # The second form has the digits near the mean, and the first those of the derivative far below it.
+        gap = IfLess(X, mean / 2, Ratio(X, mean) - 1, Ratio(X - mean, mean))
+        z = Ratio(gap, Ratio(sqrt(2 * X), sqrt(shape)))
         return (log(shape) - log(2 * pi) - 3 * log(X)) / 2 - z**2
 
     return Family(
@@ -167,15 +170,24 @@ def LogNormal() -> Family:
     )
 
 
+def _log_ratio(x: sp.Expr, unit: sp.Expr) -> sp.Expr:
+    """log(x / unit), accurate where they are close and where their ratio overflows."""
+    return IfSmall(x - unit, unit / 2, log1p(Ratio(x - unit, unit)), log(x) - log(unit))
+
+
 @entry
 def Weibull() -> Family:
     scale, shape = positive("scale shape")
 
     def stable_form() -> sp.Expr:
-        power = exp(Held(XLogY(shape, X) - shape * log(scale)))
-        return log(shape) + XLogY(shape - 1, X) - shape * log(scale) - power
+        ratio = Part(_log_ratio(X, scale))
+        at_zero = log(shape) + XLogY(shape - 1, X) - shape * log(scale)
+        return IfLess(0, X, log(shape) - log(scale) + (shape - 1) * ratio - exp(shape * ratio), at_zero)
 
-    log_power = shape * (log(X) - log(scale))
+    def tails() -> tuple[Tail, ...]:
+        log_power = Part(shape * _log_ratio(X, scale))
+        return exponential_tails(exp(-((X / scale) ** shape)), exp(log_power), log_power)
+
     return Family(
         "Weibull",
         (scale, shape),
@@ -193,13 +205,8 @@ def Weibull() -> Family:
             (scale, shape): (sp.EulerGamma - 1) / scale,
             (shape, shape): (pi**2 / 6 + (1 - sp.EulerGamma) ** 2) / shape**2,
         },
-        tails=lambda: exponential_tails(exp(-((X / scale) ** shape)), exp(Held(log_power)), log_power),
+        tails=tails,
     )
-
-
-def _log_ratio(x: sp.Expr, least: sp.Expr) -> sp.Expr:
-    """log(x / least) for x >= least, accurate where they are close and where their ratio overflows."""
-    return IfLess(x, 2 * least, log1p(Ratio(x - least, least)), log(x) - log(least))
 
 
 @entry

@@ -9,7 +9,7 @@ formula for log(k!), and deviance(k, m) = k log(k/m) + m - k.
 import sympy as sp
 from sympy import log, pi
 
-from symbcpd.network.distributions.families.in_floats import Identity
+from symbcpd.network.distributions.families.in_floats import Grouped, Identity
 from symbcpd.symbolic.floats.operations import LogGamma, Ratio, XLogY, either
 from symbcpd.symbolic.floats.series import Polynomial
 
@@ -75,7 +75,7 @@ def log_poisson_mass(k: sp.Expr, factors: tuple[sp.Expr, ...], deviation: sp.Exp
 
     `deviation` is k - mean, in whatever form the caller can compute it most accurately.
     """
-    plain = sp.Add(*(XLogY(k, each) for each in factors)) - sp.Mul(*factors) - LogGamma(k + 1)
+    plain = sp.Add(*(XLogY(k, each) for each in factors)) - Grouped(sp.Mul(*factors)) - LogGamma(k + 1)
     return Saddle(plain, k, deviation, 0)
 
 

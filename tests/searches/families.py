@@ -1,0 +1,172 @@
+"""Each family's log-density and gradient at seeded points, extremes included, on each backend and export.
+
+Run: python -m tests.searches.families COUNT [NAME ...]. The reference is mpmath. A log-density is right if
+it has 11 digits and a derivative if it has 9, or if it is within what a few roundings of its inputs change.
+"""
+
+import importlib.util
+import runpy
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import symbcpd as sc
+from symbcpd.export.targets import target_names
+from symbcpd.network.distributions.families import FAMILIES
+from tests.oracles import families as oracle
+from tests.oracles.families import mp
+
+RUNNERS = ("numpy", "native", *(f"{target} export" for target in target_names()))
+NAMES = (*oracle.LOG_DENSITY, *(f"Truncated {name}" for name in oracle.TAILS))
+VECTORS = {
+    "Dirichlet": "Dirichlet([{}, {}, {}])",
+    "Multinomial": "Multinomial({}, [{}, {}, {}])",
+    "MultivariateT": "MultivariateT([{0}, {1}], [[{2}, {4}], [{4}, {3}]], {5})",
+}
+_WHOLE = {"Binomial": 1, "BetaBinomial": 1, "Hypergeometric": 3, "Multinomial": 4}  # leading fixed arguments
+_ROUNDINGS = 4 * 2.0**-52
+
+
+class Trial:
+    """A node whose arguments are inputs, at `count` points. Each free one is times a parameter, which is 1."""
+
+    def __init__(self, name, count):
+        *truncated, self.family = name.split()
+        points = oracle.Points(0, mild=bool(truncated))
+        self.points = [
+            (points.truncated_point if truncated else points.point)(self.family) for _ in range(count)
+        ]
+        self.truth = oracle.truncated(self.family) if truncated else oracle.LOG_DENSITY[self.family]
+        self.values = np.array([value for value, _ in self.points])
+        self.arguments = np.array([np.hstack(arguments) for _, arguments in self.points])
+        self.is_count, total = self.family in (*oracle.COUNTS, "Multinomial"), self.arguments.shape[1]
+        self.free = range(_WHOLE.get(self.family, 0), total - 2 * len(truncated))
+        self.data = {"Y": self.values, **{f"U{at}": column for at, column in enumerate(self.arguments.T)}}
+
+    def model(self, is_scaled=False):
+        inputs = [name for name in self.data if name != "Y"]
+        parts = [f"s{at}*{name}" if is_scaled and at in self.free else name for at, name in enumerate(inputs)]
+        if self.family in VECTORS:
+            cpd = VECTORS[self.family].format(*parts)
+        else:
+            names = FAMILIES[self.family].parameters
+            cpd = f"{self.family}({', '.join(map('{}={}'.format, names, parts))})"
+            cpd = f"Truncated({cpd}, {parts[-2]}, {parts[-1]})" if len(parts) > len(names) else cpd
+        nodes = {**{name: {"input": True} for name in inputs}, "Y": {"parents": inputs, "cpd": cpd}}
+        parameters = {f"s{at}": 1 for at in self.free if is_scaled}
+        return sc.Model.from_dict({"parameters": parameters, "nodes": nodes})
+
+    def rows(self):
+        return (
+            {name: column[at : at + 1] for name, column in self.data.items()}
+            for at in range(len(self.values))
+        )
+
+    def log_densities(self, runner):
+        if not runner.endswith("export"):
+            return np.array(list(map(self.model().compile(backend=runner).loglik, self.rows())))
+        with tempfile.TemporaryDirectory() as folder:
+            paths = self.model()["Y"].export(target := runner.split()[0], folder, name="m")
+            if target == "c":
+                return self._in_c(Path(folder))
+            return np.asarray(runpy.run_path(str(paths[0]))["log_density"](self.data))
+
+    def _in_c(self, folder):
+        count, columns = len(self.values), list(self.data.values())
+        np.hstack([each.ravel() for each in columns]).tofile(folder / "data")
+        starts = np.cumsum([0, *(each.size for each in columns)])
+        (folder / "main.c").write_text(f"""#include <stdio.h>
+            #include "m.h"
+            static double data[{starts[-1]}], found[{count}], work[M_LOG_DENSITY_WORK({count}) + 1];
+            static m_model model;
+            int main(void) {{
+                if (!fread(data, sizeof data, 1, fopen("data", "rb")) || m_prepare(&model, &m_defaults)) return 1;
+                m_log_density(&model, {count}, {", ".join(f"data + {at}" for at in starts[:-1])}, found, work);
+                return !fwrite(found, sizeof found, 1, stdout);
+            }}""")
+        subprocess.run(["cc", "main.c", "m.c", "-lm"], cwd=folder, check=True)
+        return np.frombuffer(subprocess.run(["./a.out"], cwd=folder, check=True, capture_output=True).stdout)
+
+
+class Reference:
+    """The truth at one point of a trial. A slope is the derivative in the log of an input."""
+
+    def __init__(self, trial, at):
+        value, arguments = trial.points[at]
+        self.parts, self.truth = (value, *arguments), trial.truth
+        self.flat = np.hstack(self.parts).tolist()
+        self.free = [np.size(value) + each for each in trial.free]
+        self.rounded = [at for at, x in enumerate(self.flat) if not (trial.is_count and x == int(x))]
+        self.rounded += [at for at in self.free if at not in self.rounded]
+        # A LogNormal reads its values through their logs, and those are what floats round.
+        self.rounding = _ROUNDINGS * (1 + abs(np.log(value)) if trial.family == "LogNormal" else 1)
+        mp.dps = oracle.digits_for(self.flat) + 30
+        self.value = self._at()
+        self.slopes = {place: self._slope(place, self.value) for place in self.rounded}
+
+    @property
+    def has_gradient(self):
+        """Whether the derivatives in the arguments themselves are within the range of floats."""
+        sizes = (self.slopes[at] / self.flat[at] for at in self.free if self.flat[at])
+        return all(abs(each) < 1e300 for each in (self.value, *sizes))
+
+    def _at(self, *changes):
+        numbers = np.array(list(map(mp.mpf, self.flat)))
+        for place, change in changes:
+            numbers[place] *= 1 + mp.mpf(change)
+        split = np.split(numbers, np.cumsum([np.size(each) for each in self.parts])[:-1])
+        return self.truth(
+            *(list(x) if np.ndim(part) else x[0] for x, part in zip(split, self.parts, strict=True))
+        )
+
+    def _slope(self, place, value, *changes):
+        return (self._at(*changes, (place, 1e-40)) - value) / 1e-40
+
+    def allows_value(self, found):
+        slack = self.rounding * sum(map(abs, self.slopes.values())) + 1e-11 * max(1, abs(self.value))
+        return found == float(self.value) or abs(found - self.value) <= slack
+
+    def allows_slope(self, found, place):
+        right = self.slopes[place]
+        if found == float(right) or (excess := abs(found - right) - 1e-9 * max(1, abs(right))) <= 0:
+            return True
+        moves = [(each, self.rounding) for each in self.rounded]
+        return excess <= sum(abs(self._slope(place, self._at(move), move) - right) for move in moves)
+
+
+def is_available(runner):
+    target = runner.split()[0]
+    return shutil.which("cc") if target == "c" else target == "native" or importlib.util.find_spec(target)
+
+
+def faults(name, count, runners=RUNNERS):
+    """Each wrong result: what gave it, the point, the result and the right one."""
+    trial = Trial(name, count)
+    found = {runner: trial.log_densities(runner) for runner in filter(is_available, runners)}
+    backends = [each for each in found if not each.endswith("export") and len(trial.free)]
+    kernels = {f"{each} gradient": trial.model(is_scaled=True).compile(backend=each) for each in backends}
+    for at, row in enumerate(trial.rows()):
+        right = Reference(trial, at)
+        for runner, values in found.items():
+            if not right.allows_value(values[at]):
+                yield runner, trial.points[at], values[at], float(right.value)
+        for runner, kernel in kernels.items() if right.has_gradient else ():
+            try:
+                gradient = list(dict(kernel.gradient(row)).values())
+            except sc.Error:
+                gradient = [np.nan] * len(right.free)
+            for slope, place in zip(gradient, right.free, strict=True):
+                if not right.allows_slope(slope, place):
+                    yield f"{runner} {place}", trial.points[at], slope, float(right.slopes[place])
+
+
+if __name__ == "__main__":
+    if importlib.util.find_spec("jax"):
+        importlib.import_module("jax").config.update("jax_enable_x64", True)
+    for name in sys.argv[2:] or NAMES:
+        wrong = list(faults(name, int(sys.argv[1])))
+        print(f"{name}: {len(wrong)} wrong", *wrong[:5], sep="\n    ", flush=True)
