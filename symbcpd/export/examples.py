@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
-from itertools import product
+from itertools import chain, islice, product
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from symbcpd.errors import ModelError, located
+from symbcpd.errors import Error, ModelError, located
 from symbcpd.export.library import Column
 from symbcpd.inference.core.coefficients import Coefficient
 from symbcpd.inference.core.factors import logs_of
@@ -26,8 +26,11 @@ from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.linear_gaussian import is_gaussian
 from symbcpd.network.observations import MISSING
+from symbcpd.symbolic.numbers import substitute, symbolic
 
 _SUPPLIED_VALUES = (0.75, 2.0, -0.75, 10.0)
+_GUESSES, _MOST_GUESSES = (0.0, 0.25, 0.25, 0.5, 1.0, 2.0, 5.0), 1000
+_MOST_SAMPLES = 24
 _BITS = 170  # 50 digits
 
 
@@ -90,15 +93,48 @@ def _sample(network: Network, rows: int) -> dict[str, np.ndarray]:
         values = value * (1 - spread * rng.random((rows, *column_of(node).shape)).round(2))
         return np.ceil(values) if node.kind == "count" else values
 
-    def attempt(value: float, spread: float = 0) -> dict[str, np.ndarray]:
-        given = {node.name: supplied(node, value, spread) for node in inputs}
+    def guessed(node: Node) -> np.ndarray:
+        """One value for all steps, for inputs that must differ, be whole or sum to 1."""
+        if node.states:
+            return supplied(node, 0, 0)
+        value = rng.choice(_GUESSES, column_of(node).shape)
+        value = np.ceil(value) if node.kind == "count" else value
+        is_row = node.size and node.kind != "count" and value.all() and rng.random() < 0.5
+        return np.repeat([value / value.sum() if is_row else value], rows, axis=0)
+
+    def attempt(given: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return sampler.draw(0, np.array([rows]), given)
 
-    for spread, value in product((0.5, 0), _SUPPLIED_VALUES):
+    alike = (
+        {x.name: supplied(x, value, spread) for x in inputs}
+        for spread, value in product((0.5, 0), _SUPPLIED_VALUES)
+    )
+    guesses = ({x.name: guessed(x) for x in inputs} for _ in range(_MOST_GUESSES * bool(inputs)))
+    plausible = (each for each in chain(alike, guesses) if not (inputs and _breaks_constraint(network, each)))
+    for given in islice(plausible, _MOST_SAMPLES):
         with suppress(ModelError):
-            return attempt(value, spread)
+            return attempt(given)
     with located("the self-test draws its data from the model"):
-        return attempt(_SUPPLIED_VALUES[-1])
+        return attempt({node.name: supplied(node, _SUPPLIED_VALUES[-1], 0) for node in inputs})
+
+
+def _breaks_constraint(network: Network, given: Mapping[str, np.ndarray]) -> bool:
+    """Whether the inputs' first values plainly do. A rejection sampler takes long to fail on those."""
+    point = {
+        symbol: symbolic(value)
+        for name, column in given.items()
+        if not network.nodes[name].states
+        for symbol, value in zip(network.nodes[name].symbols, np.ravel(column[0]).tolist(), strict=True)
+    }
+    for row in (row for node in network.nodes.values() for row in getattr(node.cpd, "distributions", ())):
+        misses = (sp.Abs(sp.Add(*each) - 1, evaluate=False) for each in row.rows)
+        sums = (sp.Le(miss, sp.Rational(1, 10**9), evaluate=False) for miss in misses)
+        for relation in chain((each.relation for each in row.conditions), sums):
+            if relation.free_symbols and relation.free_symbols <= point.keys():
+                with suppress(Error):
+                    if substitute(relation, point) is sp.false:
+                        return True
+    return False
 
 
 def evaluate(

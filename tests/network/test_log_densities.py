@@ -3,7 +3,6 @@
 import math
 from itertools import product
 
-import mpmath
 import numpy as np
 import pytest
 import sympy as sp
@@ -11,48 +10,15 @@ import sympy as sp
 import symbcpd as sc
 from symbcpd.kernels.callables import vectorise
 from symbcpd.network.distributions.base import FamilyMember
-from symbcpd.network.distributions.families import FAMILIES
+from tests.oracles.families import LOG_DENSITY as TRUTH
+from tests.oracles.families import log, mp, pi
 
-mp = mpmath.mp.clone()
 mp.dps = 350
-log, lgamma, pi = mp.log, mp.loggamma, mp.pi
-
-
-def xlog(k, x):
-    return k * log(x) if k else 0
-
-
-def exp(x):
-    return mp.exp(x) if x < 1000 else mp.inf
-
-
-TRUTH = {
-    "Normal": lambda x, m, s: -(((x - m) / s) ** 2) / 2 - log(2 * pi * s**2) / 2,
-    "Laplace": lambda x, m, b: -abs(x - m) / b - log(2 * b),
-    "Logistic": lambda x, m, s: -abs(x - m) / s - log(s) - 2 * log(1 + 1 / exp(abs(x - m) / s)),
-    "Cauchy": lambda x, m, s: -log(pi * s * (1 + ((x - m) / s) ** 2)),
-    "StudentT": lambda x, n, m, s: (
-        lgamma((n + 1) / 2)
-        - lgamma(n / 2)
-        - log(n * pi * s**2) / 2
-        - (n + 1) / 2 * log(1 + ((x - m) / s) ** 2 / n)
-    ),
-    "Exponential": lambda x, r: log(r) - r * x,
-    "Gamma": lambda x, k, s: xlog(k - 1, x) - x / s - lgamma(k) - k * log(s),
-    "Beta": lambda x, a, b: xlog(a - 1, x) + xlog(b - 1, 1 - x) + lgamma(a + b) - lgamma(a) - lgamma(b),
-    "LogNormal": lambda x, m, s: -(((log(x) - m) / s) ** 2) / 2 - log(2 * pi * (s * x) ** 2) / 2,
-    "Uniform": lambda x, a, b: -log(b - a),
-    "Weibull": lambda x, s, k: log(k / s) + xlog(k - 1, x / s) - exp(k * log(x / s)),
-    "Pareto": lambda x, m, a: log(a / x) - a * log(x / m),
-    "Poisson": lambda x, r: xlog(x, r) - r - lgamma(x + 1),
-    "Binomial": lambda x, n, p: (
-        lgamma(n + 1) - lgamma(x + 1) - lgamma(n - x + 1) + xlog(x, p) + xlog(n - x, 1 - p)
-    ),
-}
 
 # Powers of two, so that a mean is a float, and what is left is the error of the formula alone.
 SIZES = [2.0**n for n in (-1000, -600, -30, 0, 30, 600, 1000)]
 SHAPES = [2.0**-1000, 0.5, 1, 7, 99, 104, 3000, 2.0**20, 2.0**40, 2.0**52, 2.0**100, 2.0**900]
+CHANCES = [0, 2.0**-900, 2.0**-33, 0.25, 1 - 2.0**-33, 1]
 SDS = (-30, -1.3, 0, 0.7, 8)
 SHARES = (0, 2.0**-60, 0.5, 0.88, 0.89, 1.13, 1.14, 3)
 
@@ -67,7 +33,7 @@ def located():
 
 
 def binomials():
-    for n, p in product([0, 1, 7, 104, 3000, 2**40, 2**52], [0, 2.0**-900, 2.0**-33, 0.25, 1 - 2.0**-33, 1]):
+    for n, p in product([0, 1, 7, 104, 3000, 2**40, 2**52], CHANCES):
         near = around(n * p, math.sqrt(n * p * (1 - p)))
         yield from ((x, n, p) for x in {*map(math.floor, near), 1, n - 1, n} if 0 <= x <= n)
 
@@ -98,11 +64,32 @@ POINTS = {
     ],
     "Poisson": lambda: [(math.floor(x), r) for r in (0, *SHAPES) for x in (1, *around(r, math.sqrt(r)))],
     "Binomial": binomials,
+    "Bernoulli": lambda: product((0, 1), CHANCES),
+    "Geometric": lambda: product((1, 2, 2.0**40, 2.0**900), CHANCES[1:]),
+    "NegativeBinomial": lambda: product((0, 1, 7, 3000, 2.0**40), SHAPES, CHANCES[1:]),
+    "BetaBinomial": lambda: [
+        (x, n, a, b) for n in (0, 7, 2**40) for x in {0, n // 3, n} for a, b in product(SHAPES[::3], repeat=2)
+    ],
+    "Hypergeometric": lambda: [
+        (0, 1, 0, 0),
+        (1, 1, 1, 1),
+        (0, 2**40, 0, 2**40 - 49),
+        (5, 2**52, 2**26, 2**26),
+    ],
+    "Gumbel": located,
+    "SkewNormal": lambda: [(*point, shape) for point in located()[::5] for shape in (0, -3, 2.0**40)],
+    "HalfNormal": lambda: product([0, *SIZES], SIZES),
+    "ChiSquared": lambda: [(x, k) for k in SHAPES for x in around(k, math.sqrt(2 * k))],
+    "InverseGamma": lambda: product(SIZES, SHAPES[:-3], SIZES),
+    "InverseGaussian": lambda: product(SIZES[1:-1], SIZES[2:-2], SIZES[1:-1]),
+    "VonMises": lambda: product((0, 2.0**-300, 2.0**-20, 3, -40), (0,), (0, *SHAPES)),
+    "WrappedCauchy": lambda: product((0, 2.0**-40, 3, -40), (0,), (*CHANCES[:-1], 1 - 2.0**-53)),
 }
 
 
-@pytest.mark.parametrize("name", FAMILIES)
-def test_every_family_at_extreme_arguments(name):
+@pytest.mark.parametrize("name", POINTS)
+@mp.workdps(350)
+def test_at_the_ends_of_the_range_of_floats(name):
     points = np.array(list(POINTS[name]()), dtype=float)
     symbols = sp.symbols(f"v:{points.shape[1]}")
     found = vectorise(symbols, FamilyMember(name, symbols[1:]).log_density(symbols[0]))(*points.T)
@@ -126,13 +113,22 @@ def of_input(cpd):
         ("Normal(0, U)", 1e-200, 3e-200, TRUTH["Normal"](mp.mpf(3e-200), 0, mp.mpf(1e-200))),
         ("Poisson(exp(U))", -800, 2, -1600 - log(2)),
         ("Binomial(3, 1/(1 + exp(-U)))", 50, 1, log(3) - 100),
+        ("Bernoulli(1/(1 + exp(-U)))", 800, 0, -800),
+        ("Bernoulli(U)", 1e-20, 0, -1e-20),
+        ("Geometric(exp(U))", -800, 3, -800),
+        ("NegativeBinomial(2, 1/(1 + exp(-U)))", 50, 1, log(2) - 50),
+        ("VonMises(0, U)", 1e12, 2e-6, TRUTH["VonMises"](mp.mpf(2e-6), 0, mp.mpf(10**12))),
+        ("WrappedCauchy(0, 1/(1 + exp(-U)))", 50, 0, 50 - log(pi)),
+        ("Truncated(Normal(U, 1), 0, oo)", -40, 0, log(mp.npdf(40) / mp.ncdf(-40))),
+        ("Truncated(Poisson(exp(U)), 1, oo)", -40, 2, -40 - log(2)),
+        ("Truncated(Poisson(exp(U)), 1, oo)", -800, 2, -800 - log(2)),
         ("Density(1/(pi*(1 + (x - U)^2)), x, -oo, oo)", 0, 1e200, -log(pi) - 2 * log(1e200)),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_kernels_keep_the_digits(cpd, u, y, expected, backend):
     found = of_input(cpd).loglik({"U": [u], "Y": [y]}, backend=backend)
-    assert found == pytest.approx(float(expected), rel=1e-13)
+    assert found == pytest.approx(float(expected), rel=1e-13, abs=0)
 
 
 def test_a_gradient_at_a_tiny_scale():

@@ -1,7 +1,7 @@
 """Each family's log-density in mpmath, from its textbook formula, and seeded points at which to try it.
 
 A point is (value, arguments). About a third of the sizes are extreme, and a third of the values are far in a
-tail. Call a log-density inside `mp.workdps(digits_for(point))`.
+tail. A log-density needs `mp` to work with `digits_for` its numbers.
 """
 
 import math

@@ -32,7 +32,7 @@ _ROUNDINGS = 4 * 2.0**-52
 
 
 class Trial:
-    """A node whose arguments are inputs, at `count` points. Each free one is times a parameter, which is 1."""
+    """A node whose arguments are inputs, at `count` points. A free one may be times a parameter of 1."""
 
     def __init__(self, name, count):
         *truncated, self.family = name.split()
@@ -79,13 +79,15 @@ class Trial:
         count, columns = len(self.values), list(self.data.values())
         np.hstack([each.ravel() for each in columns]).tofile(folder / "data")
         starts = np.cumsum([0, *(each.size for each in columns)])
+        pointers = ", ".join(f"data + {at}" for at in starts[:-1])
         (folder / "main.c").write_text(f"""#include <stdio.h>
             #include "m.h"
             static double data[{starts[-1]}], found[{count}], work[M_LOG_DENSITY_WORK({count}) + 1];
             static m_model model;
             int main(void) {{
-                if (!fread(data, sizeof data, 1, fopen("data", "rb")) || m_prepare(&model, &m_defaults)) return 1;
-                m_log_density(&model, {count}, {", ".join(f"data + {at}" for at in starts[:-1])}, found, work);
+                if (!fread(data, sizeof data, 1, fopen("data", "rb"))) return 1;
+                m_prepare(&model, &m_defaults);
+                m_log_density(&model, {count}, {pointers}, found, work);
                 return !fwrite(found, sizeof found, 1, stdout);
             }}""")
         subprocess.run(["cc", "main.c", "m.c", "-lm"], cwd=folder, check=True)
@@ -104,7 +106,7 @@ class Reference:
         self.rounded += [at for at in self.free if at not in self.rounded]
         # A LogNormal reads its values through their logs, and those are what floats round.
         self.rounding = _ROUNDINGS * (1 + abs(np.log(value)) if trial.family == "LogNormal" else 1)
-        mp.dps = oracle.digits_for(self.flat) + 30
+        mp.dps = oracle.digits_for(self.flat) + 30  # for its methods too
         self.value = self._at()
         self.slopes = {place: self._slope(place, self.value) for place in self.rounded}
 

@@ -24,10 +24,10 @@ from symbcpd.network.distributions.base import (
     select,
 )
 from symbcpd.network.distributions.families import saddle_point, variates
-from symbcpd.network.distributions.families.in_floats import Grouped, Nil
+from symbcpd.network.distributions.families.in_floats import Grouped, Nil, Unit
 from symbcpd.network.distributions.gaussians import MultivariateNormal
 from symbcpd.network.distributions.record import Condition, Draws, Kind, Support, X
-from symbcpd.symbolic.floats.operations import LogAddExp, Ratio, either
+from symbcpd.symbolic.floats.operations import LogAddExp, Magnitude, Ratio, either
 from symbcpd.symbolic.floats.stable_forms import stable
 
 SIMPLEX_TOLERANCE = sp.Rational(1, 10**6)
@@ -323,10 +323,11 @@ class MultivariateT(VectorFamily):
 
 def _log1p_of_squares(terms: Sequence[sp.Expr], divisor: sp.Expr, let: Let) -> sp.Expr:
     """log(1 + sum(terms^2) / divisor), also where the squares or their quotient overflow."""
-    squares, unit = let(sp.Add(*(each**2 for each in terms))), sp.Integer(2) ** 600
+    squares = let(sp.Add(*(each**2 for each in terms)))
+    unit = let(Unit(sp.Add(*map(Magnitude, terms))))
     scaled = let(sp.Add(*(Ratio(each, unit) ** 2 for each in terms)))
     log_squares = let(
-        either(sp.log(squares), sp.Lt(squares, unit, evaluate=False), sp.log(scaled) + 2 * sp.log(unit))
+        either(sp.log(squares), sp.Lt(squares, sp.oo, evaluate=False), sp.log(scaled) + 2 * sp.log(unit))
     )
     far = LogAddExp(0, log_squares - sp.log(divisor))
     return let(either(log1p(squares / divisor), sp.Lt(squares, divisor, evaluate=False), far))

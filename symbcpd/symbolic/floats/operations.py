@@ -198,8 +198,10 @@ class LogErfc(sp.Function):
     @property
     def in_floats(self) -> sp.Expr:
         (x,) = self.args
-        series = sp.Add(*((-1) ** n * sp.factorial2(2 * n - 1) / (2 * x**2) ** n for n in range(1, 8)))
-        far = -(x**2) - sp.log(x * sp.sqrt(sp.pi)) + log1p(series, evaluate=False)
+        series = sp.Add(
+            *((-1) ** n * sp.factorial2(2 * n - 1) / 2**n * Ratio(1, x) ** (2 * n) for n in range(1, 8))
+        )
+        far = -(Ratio(x, 1) ** 2) - sp.log(x * sp.sqrt(sp.pi)) + log1p(series, evaluate=False)
         near = either(log1p(-sp.erf(x), evaluate=False), x < sp.S.Half, sp.log(sp.erfc(abs(x))))
         return either(far, x > 25, near)
 

@@ -37,3 +37,10 @@ class Nil(Identity):
 
 class Part(Identity):
     """A value that a formula reads several times, or only in some branch. A kernel gives it a name."""
+
+
+class Unit(Identity):
+    """A scale that a formula divides by and multiplies by again. It has no part in the gradient."""
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return sp.S.Zero
