@@ -31,7 +31,9 @@ def inside(family):
     lo, hi, _ = family.support
     below = "<=" if family.kind == "count" else "<"
     yield from ["integer(x)"] * (family.kind == "count")
-    yield from (f"{write(a)} {below} {write(b)}" for a, b in ((lo, X), (X, hi)) if a != -sp.oo and b != sp.oo)
+    lows, highs = (end.args if isinstance(end, sp.Max | sp.Min) else [end] for end in (lo, hi))
+    pairs = [*((each, X) for each in lows), *((X, each) for each in highs)]
+    yield from (f"{write(a)} {below} {write(b)}" for a, b in pairs if a != -sp.oo and b != sp.oo)
 
 
 def expanded(expr):

@@ -26,7 +26,7 @@ def test_supports_that_sympy_declares_wrongly():
 
 
 def test_a_family_may_bound_an_argument_strictly_from_above():
-    with pytest.raises(sc.ModelError, match="Make it under 1"):
+    with pytest.raises(sc.ModelError, match="1 - rho is 0"):
         read_distribution("WrappedCauchy(0, 1)")
 
 

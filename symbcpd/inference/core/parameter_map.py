@@ -26,6 +26,7 @@ from symbcpd.network.tabulate import to_floats
 from symbcpd.network.variables import Parameter, Variable
 from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.numbers import substitute, symbolic
+from symbcpd.symbolic.totals import Total
 
 
 def placeholder(at: int) -> sp.Symbol:
@@ -198,6 +199,11 @@ class ParameterMap:
             else:
                 values[outputs] = _with_derivatives(form, len(inputs))(*values[inputs])[:, 0]
         return values
+
+    def diverges(self, values: np.ndarray) -> bool:
+        """Whether an integral or a sum, such as a normalising constant, has no finite value."""
+        totals = (known for form, known in self._formulas.items() if isinstance(form, Total))
+        return not all(np.isfinite(values[list(known.values())]).all() for known in totals)
 
     def pull_back(self, values: np.ndarray, gradients: np.ndarray) -> np.ndarray:
         """The gradient in the parameter vector, from the partial derivative in each position at `values`."""

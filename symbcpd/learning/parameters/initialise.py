@@ -1,5 +1,6 @@
 """Starting points drawn from the data, and the bounds that the data puts on spreads and supports."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import lru_cache
@@ -86,6 +87,14 @@ def _forms_in(term: LikelihoodTerm, vector: ParameterVector) -> Iterator[tuple[A
                     yield term, element, kind, vector.indices(leaf, term.finite), inverse, scale
 
 
+def _unwrapped(angles: np.ndarray) -> np.ndarray:
+    """The angles in the period that starts at their widest gap, so that no cluster lies on both ends."""
+    ordered = np.sort(angles[~np.isnan(angles)] % math.tau)
+    gaps = np.diff(ordered, append=ordered[0] + math.tau)
+    start = ordered[gaps.argmax()] + gaps.max() / 2 - math.tau
+    return start + (angles - start) % math.tau
+
+
 def _scalars(roles: list[ElementRole], kind: str, element: int) -> list[int]:
     own = (role for role in roles if role.element == element and role.kind == kind)
     return sorted({index for role in own for index in role.indices.ravel().tolist()})
@@ -107,7 +116,8 @@ class Initialiser:
         forms = _role_forms(self._space.model, self._space.vector)
         for term, element, kind, indices, inverse, scale in forms:
             size = 1.0 if scale is None else self._size(term, scale)
-            if 0 < size < np.inf and (sample := self._memo(self._sample, term.node.name, element)):
+            is_angle = bool((entry := term.distribution.entry) and entry.periodic)
+            if 0 < size < np.inf and (sample := self._memo(self._sample, term.node.name, element, is_angle)):
                 yield ElementRole(term, element, kind, indices, inverse, size, *sample)
 
     @np.errstate(all="ignore")
@@ -125,7 +135,7 @@ class Initialiser:
         squares = vectorise([*columns], scale)(*columns.values()) ** 2
         return float(np.sqrt(np.nansum(squares) / np.isfinite(squares).sum()))
 
-    def _sample(self, name: str, element: int) -> tuple[np.ndarray, float] | None:
+    def _sample(self, name: str, element: int, is_angle: bool) -> tuple[np.ndarray, float] | None:
         """A role's `column`, with missing values set to the mean, and `spread`; None if there is no data."""
         network, columns = self._space.model.original, self._data.columns
         reached = [name] if name in columns else descendants(network, [name])
@@ -135,6 +145,7 @@ class Initialiser:
         rows = rows[~np.isnan(rows).all(axis=1)] if seen[0] in self._data.incomplete else rows
         if np.isnan(column := rows[:: len(rows) // _SAMPLED_ROWS + 1, min(element, rows.shape[1] - 1)]).all():
             return None
+        column = _unwrapped(column) if is_angle and seen[0] == name else column
         if seen[0] in self._data.incomplete:
             column = np.where(np.isnan(column), np.nanmean(column), column)
         column = column.copy()
@@ -163,8 +174,10 @@ class Initialiser:
                 for state, values in self._certainly_drawn(term, element):
                     edges = (space.upper, min, values.min()), (space.lower, max, values.max())
                     for end, (bounds, tighter, edge) in zip(part.support[:2], edges, strict=True):
-                        if space.vector.is_leaf(end):
-                            index = space.vector.indices(end, term.finite)[state]
+                        # A truncated family's end is kept within its support by a Max or a Min.
+                        options = end.args if isinstance(end, sp.Max | sp.Min) else [end]
+                        for leaf in filter(space.vector.is_leaf, options):
+                            index = space.vector.indices(leaf, term.finite)[state]
                             bounds[index] = tighter(bounds[index], edge)
 
     def _certainly_drawn(self, term: LikelihoodTerm, element: int) -> Iterator[tuple[Positions, np.ndarray]]:

@@ -92,6 +92,7 @@ class ParameterSpace(Constraints):
         """Whether a point, with its map's `values`, meets the constraints that coordinates cannot."""
         return (
             bool(np.isfinite(point).all())
+            and not self.map.diverges(values)
             and all((values[positions] >= 0).all() for positions in self._checked)
             and all((least_eigenvalue(values[each]) > -_MIN_EIGENVALUE).all() for each in self._formulas)
             and all((least_eigenvalue(point[each]) > _MIN_EIGENVALUE / 2).all() for each in self.covariances)

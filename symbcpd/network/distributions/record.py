@@ -56,6 +56,11 @@ def at_most(value: sp.Symbol, bound: sp.Expr) -> Condition:
     return Condition(sp.Le(value, bound, evaluate=False), value.name, f"at most {bound}")
 
 
+def under_one(value: sp.Symbol) -> Condition:
+    """It is stated of 1 - value, which floats keep where the value itself rounds to 1."""
+    return positive(1 - value, f"1 - {value}")
+
+
 def whole(value: sp.Expr, subject: str = "") -> Condition:
     return Condition(sp.Eq(value, sp.floor(value), evaluate=False), subject or str(value), "a whole number")
 

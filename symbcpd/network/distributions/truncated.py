@@ -145,12 +145,7 @@ def _strict_conditions(whole: Family) -> Iterator[Condition]:
         if each.is_nonnegative and not each.is_positive and each not in wholes:
             yield record.positive(each, each.name)
     for each in whole.constraints:
-        is_limit, (value, bound) = each.relation.rel_op == "<=", each.relation.args
-        yield (
-            Condition(sp.Lt(value, bound, evaluate=False), each.subject, f"under {bound}")
-            if is_limit
-            else each
-        )
+        yield record.under_one(each.relation.lhs) if each.relation.rhs == 1 else each
 
 
 def _log_mass(whole: Family, has_lo: bool, has_hi: bool) -> sp.Expr:

@@ -6,7 +6,7 @@ from sympy.codegen.cfunctions import log1p
 
 from symbcpd.network.distributions.families.table import entry, nonnegative, real
 from symbcpd.network.distributions.families.variates import cauchy_variate
-from symbcpd.network.distributions.record import LOCATION, Condition, Draws, Family, Support, X
+from symbcpd.network.distributions.record import LOCATION, SPREAD, Draws, Family, Support, X, under_one
 from symbcpd.symbolic.floats.operations import Held
 from symbcpd.symbolic.floats.special import LogBesselI0e
 
@@ -36,9 +36,9 @@ def WrappedCauchy() -> Family:
         Support(sp.S.Zero, 2 * pi),
         sample=lambda draws, _, mu, rho: _turned(draws, mu, (1 - rho) / (1 + rho) * cauchy_variate(draws)),
         periodic=True,
-        constraints=(Condition(sp.Lt(rho, 1, evaluate=False), "rho", "under 1"),),
+        constraints=(under_one(rho),),
         stable_form=stable_form,
-        starts={mu: LOCATION},
+        starts={mu: LOCATION, rho: exp(-(SPREAD**2) / 2)},
         information=lambda: {(mu, mu): 2 * rho**2 / (1 - rho**2) ** 2, (rho, rho): 2 / (1 - rho**2) ** 2},
         peak=(_wrapped(mu), 1 - rho),
     )
@@ -70,7 +70,7 @@ def VonMises() -> Family:
         sample=sample,
         periodic=True,
         stable_form=lambda: -2 * k * sin((X - mu) / 2) ** 2 - log(2 * pi) - LogBesselI0e(k),
-        starts={mu: LOCATION},
+        starts={mu: LOCATION, k: 1 / SPREAD**2},
         information=information,
         peak=(_wrapped(mu), 1 / sqrt(1 + k)),
     )

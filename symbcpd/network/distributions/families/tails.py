@@ -4,11 +4,12 @@ import sympy as sp
 from sympy.codegen.cfunctions import expm1
 
 from symbcpd.network.distributions.record import Tail
-from symbcpd.symbolic.floats.operations import Held
+from symbcpd.symbolic.floats.operations import Held, LogGamma
 from symbcpd.symbolic.floats.special import LogBetaI, LogBetaUpper, LogGammaP, LogGammaQ, LogPhi
 from symbcpd.symbolic.functions import IfLess, Phi
 
 Tails = tuple[Tail, ...]
+_TINY = sp.Rational(1, 10**100)  # below it a first term is exact, and is read through a log that is kept
 
 
 def plain_tails(*probabilities: sp.Expr) -> Tails:
@@ -29,8 +30,9 @@ def exponential_tails(upper: sp.Expr, x: sp.Expr, log_x: sp.Expr | None = None) 
 
 def gamma_tails(shape: sp.Expr, x: sp.Expr) -> Tails:
     whole = sp.gamma(shape)
+    lower = IfLess(x, _TINY, shape * sp.log(x) - LogGamma(shape + 1), LogGammaP(shape, x))
     return (
-        Tail(sp.lowergamma(shape, x) / whole, LogGammaP(shape, x)),
+        Tail(sp.lowergamma(shape, x) / whole, lower),
         Tail(sp.uppergamma(shape, x) / whole, LogGammaQ(shape, x)),
     )
 
