@@ -1,12 +1,13 @@
 """The closed form of a normalising constant, for a model's `Normalised`."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 import sympy as sp
 
 from symbcpd.errors import Error
 from symbcpd.proof.checker.proofs import REFUTED
-from symbcpd.proof.closed_forms import normalise
+from symbcpd.proof.closed_forms import evaluate, normalise
 from symbcpd.proof.expressions import read
 from symbcpd.proof.prover import decide
 from symbcpd.proof.texts import assumption_texts
@@ -14,6 +15,7 @@ from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.writing import write
 
 _SECONDS = 2.0  # what is not found by then is integrated numerically, to the same values
+_REGIONS = ("> 4", "< -4")
 
 
 def constant_of(
@@ -26,9 +28,25 @@ def constant_of(
     if (hi - lo).free_symbols and not sp.Tuple(lo, hi).has(sp.oo, -sp.oo):
         given.append(f"{write(lo)} {'<=' if is_sum else '<'} {write(hi)}")
     total = f"{'Sum' if is_sum else 'Integral'}({write(formula)}, ({x}, {write(lo)}, {write(hi)}))"
+    free = [each for each in sp.ordered(symbols) if not sp.Tuple(lo, hi).has(each)]
+
+    def has_closed_form(*more: str) -> bool:
+        with suppress(Error):  # the assumptions may contradict each other
+            return evaluate(total, [*given, *more], seconds=_SECONDS) is not None
+        return False
+
     with suppress(Error):
-        exists = decide(f"1/{total} < oo", tuple(given), seconds=_SECONDS) if symbols else None
-        missing = exists.missing if exists and exists.verdict == REFUTED else ()
+        missing: Sequence[str] = ()
+        if not has_closed_form():
+            # Looking for the conditions is slow where there is no closed form under any.
+            if not any(
+                has_closed_form(*(f"{write(each)} {bound}" for each in free))
+                for bound in _REGIONS * bool(free)
+            ):
+                return None
+            exists = decide(f"1/{total} < oo", tuple(given), seconds=_SECONDS)
+            if exists.verdict != REFUTED or not (missing := exists.missing):
+                return None
         needs = list(map(read, missing))
         if all(isinstance(each, sp.Gt | sp.Ge | sp.Lt | sp.Le) for each in needs):
             found = normalise(formula, x, lo, hi, [*given, *missing], discrete=is_sum, seconds=_SECONDS)

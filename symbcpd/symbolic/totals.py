@@ -18,7 +18,7 @@ from symbcpd.symbolic.balls import precision, to_mpf
 from symbcpd.symbolic.numbers import substitute
 
 VARIABLE = sp.Dummy("u", real=True, dummy_index=2)
-_MOST_BITS = 4200
+_PAST_FLOATS, _MOST_BITS = 1150, 4200  # at the first, a ball around 0 rounds to 0
 _SECONDS = 20.0
 
 
@@ -58,11 +58,20 @@ class Total(sp.Function):
 
     def ball(self) -> arb:
         """Its value at the working precision; NaN if it has symbols, diverges or cannot be bounded."""
+        if self.free_symbols:
+            return arb.nan()
+        if ctx.prec > _PAST_FLOATS:
+            with precision(_PAST_FLOATS):
+                if not (found := self._ball()).is_finite() or found.contains(0):  # as it may be by symmetry
+                    return found
+        with precision(min(ctx.prec, _MOST_BITS)):
+            return self._ball()
+
+    def _ball(self) -> arb:
         raise NotImplementedError
 
     def _enclosed(self, weight: sp.Expr = sp.S.One) -> arb:
-        is_known = not self.free_symbols and ctx.prec <= _MOST_BITS
-        return _enclosed(self._written(weight), ctx.prec) if is_known else arb.nan()
+        return _enclosed(self._written(weight), ctx.prec)
 
     def _eval_evalf(self, bits: int) -> sp.Float | None:
         with precision(max(128, 64 * math.ceil(bits / 64) + 64)):
@@ -94,7 +103,7 @@ class LogTotal(Total):
     def unevaluated(self) -> sp.Expr:
         return sp.log(self.total, evaluate=False)
 
-    def ball(self) -> arb:
+    def _ball(self) -> arb:
         return self._enclosed().log()
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
@@ -119,7 +128,7 @@ class Average(Total):
     def unevaluated(self) -> sp.Expr:
         return sp.UnevaluatedExpr(self._written(self.integrand.weight) / self._written())
 
-    def ball(self) -> arb:
+    def _ball(self) -> arb:
         return self._enclosed(self.integrand.weight) / self._enclosed()
 
 

@@ -39,7 +39,7 @@ def _is_ruled_out(space: ParameterSpace, term: LikelihoodTerm, values: np.ndarra
     (part,), found = term.factors, np.zeros(len(values), bool)
     *ends, is_open = part.entry.support
     for end, is_beyond in zip(ends, (np.less, np.greater), strict=True):
-        if end.is_number and end.is_finite:
+        if end.is_number and end.is_finite and not part.entry.periodic:
             found |= is_beyond(values, float(end))
             if part.kind == "continuous" and (is_on := values == float(end)).any():
                 powers = (each for each in sp.Mul.make_args(part.entry.density) if each.is_Pow)
