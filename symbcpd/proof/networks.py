@@ -24,6 +24,7 @@ from symbcpd.network.distributions.base import (
     Density,
     Distribution,
     FamilyMember,
+    Lemma,
     Softmax,
     VectorFamily,
 )
@@ -33,6 +34,7 @@ from symbcpd.network.distributions.mixtures import Mixture
 from symbcpd.network.distributions.record import Family
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.probes import is_on_simplex, support_of
+from symbcpd.proof import theorems
 from symbcpd.proof.checker.proofs import PROVED, REFUTED, UNDECIDED
 from symbcpd.proof.checker.statements import read_scalar
 from symbcpd.proof.closed_forms import normalise
@@ -41,6 +43,7 @@ from symbcpd.proof.parents import States, bounds, can_occur
 from symbcpd.proof.prover import DEFAULT_SECONDS, ClaimError, decide, place_of
 from symbcpd.proof.records import ProofRecord
 from symbcpd.proof.search.points import is_true_at
+from symbcpd.proof.statements.stating import stated
 from symbcpd.proof.texts import assumption_texts
 from symbcpd.proof.truncation import truncation_lemmas
 from symbcpd.symbolic.balls import sign
@@ -138,10 +141,9 @@ def _truncation_findings(name: str, whole: Family) -> Iterator[Finding]:
 
 
 @_kept_if_decided
-def _lemma_findings(family: type[VectorFamily]) -> tuple[Finding, ...]:
-    return tuple(
-        _finding(f"{family.__name__} {x.subject}", decide(x.claim, x.assumptions)) for x in family.lemmas
-    )
+def _lemma_findings(lemma: Lemma) -> tuple[Finding, ...]:
+    statement = stated(lemma.claim, lemma.assumptions)
+    return (_finding(lemma.subject, decide(statement.claim, tuple(statement.assumptions))),)
 
 
 @_kept_if_decided
@@ -239,10 +241,10 @@ class _CpdProver:
         """The findings on a distribution's density formula."""
         if isinstance(part, Mixture):
             yield from (finding for component in part.components for finding in self._formulas(component))
-        elif isinstance(part, FamilyMember | GaussianVector):  # a Gaussian vector is a chain of normals
-            yield from family_findings(part.family if isinstance(part, FamilyMember) else "Normal")
-        elif isinstance(part, VectorFamily):
-            yield from _lemma_findings(type(part))
+        if isinstance(part, Mixture | GaussianVector | VectorFamily):
+            yield from (finding for lemma in theorems.of(part) for finding in _lemma_findings(lemma))
+        elif isinstance(part, FamilyMember):
+            yield from family_findings(part.family)
         elif isinstance(part, Softmax):
             yield from _softmax_findings(len(part.args[0]))
         elif isinstance(part, Density):

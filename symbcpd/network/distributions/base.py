@@ -330,8 +330,6 @@ class VectorFamily(Distribution):
 
     signature: ClassVar[tuple[tuple[str, int], ...]]
     """Each argument's name, and its number of axes. All axes have one length, which is the value's."""
-    lemmas: ClassVar[tuple[Lemma, ...]] = ()
-    """Claims from which it follows, for any size, that the density has mass 1 and is not negative."""
 
     @property
     def peak(self) -> tuple[Vector, Vector]:

@@ -11,7 +11,6 @@ from sympy.codegen.cfunctions import log1p
 from symbcpd.caching import cached_property
 from symbcpd.network.distributions import record
 from symbcpd.network.distributions.base import (
-    Lemma,
     Let,
     Matrix,
     Present,
@@ -119,15 +118,6 @@ class Dirichlet(Composition):
     signature = (("a", 1),)
     total = _ONE
     on_simplex = True
-    lemmas = (
-        Lemma(
-            "has mass 1 (by induction: two elements merge into one)",
-            "Integral(x^(a - 1)*(r - x)^(b - 1)/(gamma(a)*gamma(b)), (x, 0, r))"
-            " == r^(a + b - 1)/gamma(a + b)",
-            ("a > 0", "b > 0", "r > 0"),
-        ),
-        Lemma("is not negative (each factor has this form)", "x^(a - 1)/gamma(a) >= 0", ("a > 0", "x > 0")),
-    )
 
     @property
     def conditions(self) -> tuple[Condition, ...]:
@@ -171,18 +161,6 @@ class Multinomial(Composition):
 
     signature = (("n", 0), ("p", 1))
     kind: Kind = "count"
-    lemmas = (
-        Lemma(
-            "has mass 1 (by induction: two elements merge into one)",
-            "Sum(p^k*q^(r - k)/(factorial(k)*factorial(r - k)), (k, 0, r)) == (p + q)^r/factorial(r)",
-            ("p > 0", "q > 0", "integer(r)", "r >= 0"),
-        ),
-        Lemma(
-            "is not negative (each factor has this form)",
-            "p^k/factorial(k) >= 0",
-            ("p >= 0", "integer(k)", "k >= 0"),
-        ),
-    )
 
     @property
     def total(self) -> sp.Expr:
@@ -244,19 +222,6 @@ class MultivariateT(VectorFamily):
 
     signature = (("mean", 1), ("shape", 2), ("nu", 0))
     power_tails = True
-    lemmas = (
-        Lemma(
-            "has mass 1 (by induction: integrating one whitened element leaves one dimension fewer)",
-            "Integral(gamma((nu + d + 1)/2)/sqrt(pi)*(nu + q + z^2)^(-(nu + d + 1)/2), (z, -oo, oo))"
-            " == gamma((nu + d)/2)*(nu + q)^(-(nu + d)/2)",
-            ("nu > 0", "d >= 0", "q >= 0"),
-        ),
-        Lemma(
-            "is not negative",
-            "gamma((nu + d)/2)/gamma(nu/2)*(1 + q/nu)^(-(nu + d)/2) >= 0",
-            ("nu > 0", "d >= 0", "q >= 0"),
-        ),
-    )
 
     @cached_property
     def gaussian(self) -> MultivariateNormal:

@@ -17,6 +17,7 @@ from symbcpd.proof.checker.arrays.assumptions import ArrayFacts
 from symbcpd.proof.checker.arrays.matrices import factors_of
 from symbcpd.proof.checker.arrays.shapes import ArrayStatement, bare, matmul, shape
 from symbcpd.proof.checker.proofs import PROVED, REFUTED, UNDECIDED
+from symbcpd.proof.checker.steps import RULES
 from symbcpd.proof.checker.terms import Term, Unproved
 from symbcpd.proof.records import ProofRecord, record_of
 from symbcpd.proof.search.points import Point
@@ -96,16 +97,31 @@ class ArrayAttempt:
         """Search, and have the checker follow the steps that were found."""
         if (arrays := self._search(verdict, points, direct=direct)) is None:
             return False
-        moves = [("array_witness", tuple(itertools.chain(*arrays.point.items()))), *self.searcher.steps]
-        written = [(name, tuple(map(str, given))) for name, given in moves]
         try:
-            checked = proofs.follow(self.proof.claim, self.proof.assumptions, verdict, written)
-        except proofs.CertificateError as error:
+            try:
+                checked = self._checked(verdict, arrays.point)
+            except proofs.CertificateError:
+                self._retrace(arrays)
+                checked = self._checked(verdict, arrays.point)
+        except (proofs.CertificateError, Unproved) as error:
             self.give_up(f"The checker did not accept the steps that were found: {error}")
             return False
         spot_checks.confirm(checked)
         self.proof = record_of(checked)
         return True
+
+    def _checked(self, verdict: str, point: Point) -> proofs.CheckedProof:
+        moves = [("array_witness", tuple(itertools.chain(*point.items()))), *self.searcher.steps]
+        written = [(name, tuple(map(str, given))) for name, given in moves]
+        return proofs.follow(self.proof.claim, self.proof.assumptions, verdict, written)
+
+    def _retrace(self, found: ArrayFacts) -> None:
+        """Search again along the moves on arrays that worked. Those that failed may have used up names."""
+        moves = [move for move in self.searcher.steps if RULES[move[0]].goals[0].startswith("array")]
+        self.searcher = ArraySearcher((), (), digits=self.searcher.digits)
+        self.searcher.script = iter(moves)
+        arrays = ArrayFacts(self.searcher, self.statement, found.point, found.kind)
+        rules.settle(arrays.claim, arrays)
 
     def _search(self, verdict: str, points: Sequence[Point], *, direct: bool = False) -> ArrayFacts | None:
         """Search from the start, and again with one more lemma each time that one may supply a condition."""

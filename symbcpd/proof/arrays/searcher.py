@@ -38,6 +38,7 @@ class ArraySearcher(Searcher):
     ) -> None:
         super().__init__(digits=digits)
         self.pending, self.points, self.direct = list(first), points, direct
+        self.script: Iterator[Move] | None = None  # if set, the only moves on arrays that it takes
         self.rules: list[str] = []  # the open ones on arrays
         self.stages: dict[Term, Iterator[Iterable[Move]]] = {}  # the lemmas still to try on each goal
 
@@ -55,7 +56,7 @@ class ArraySearcher(Searcher):
     def _settle_arrays(self, goal: Term, arrays: ArrayFacts, kind: str) -> Any:
         failures: list[Unproved] = []
         moves = {CLAIM: self._claim_steps, REFUTATION: self._refutation_steps}.get(kind, self._integral_steps)
-        for name, given in moves(goal, arrays):
+        for name, given in itertools.islice(self.script, 1) if self.script else moves(goal, arrays):
             mark = len(self.steps)
             self.steps.append((name, given))
             self.rules.append(name)

@@ -9,6 +9,7 @@ from functools import cache, partial, reduce
 from symbcpd.proof.checker.arrays.assumptions import ArrayFacts
 from symbcpd.proof.checker.arrays.polynomials import Polynomial, Word
 from symbcpd.proof.checker.arrays.shapes import ONE, ZERO, matmul, shaped, transposed
+from symbcpd.proof.checker.arrays.values import Opened
 from symbcpd.proof.checker.derivatives import derivative
 from symbcpd.proof.checker.facts import is_mixed
 from symbcpd.proof.checker.forms import EULER, Form, expression
@@ -17,7 +18,6 @@ from symbcpd.proof.checker.terms import MINUS_OO, OO, PI, Term, Unproved, build,
 
 _MAX_DEGREE = 8
 Factors = dict[Term, Term]  # for some indices j: a function of x[j] alone, written in a scalar variable
-Opened = tuple[Term, Term, Term]  # the index of a sum, its size and its body
 
 
 class VectorIntegral:
@@ -27,40 +27,21 @@ class VectorIntegral:
         body, variable, span = goal.args
         if span.head != region:
             raise Unproved(f"the rule is for an integral over {region}")
-        self.arrays, self.facts, self.n, self.least = arrays, arrays.facts, span.args[0], least
+        self.arrays, self.facts, self.n = arrays, arrays.facts, span.args[0]
         self.x = arrays.generic(variable.name, span, body)
         self.t = arrays.generic("t", Term("interval", least, OO), body)
         self.leg = arrays.letter(Term("Array", self.x, self.n, 1))
         self.integrand = arrays.value(replaced(body, {variable: self.x}))
-        self.over_t = cache(self._over_t)
-
-    def _over_t(self, body: Term) -> Term:
-        u = fresh("u", self.facts.names)
-        return self.arrays.value(
-            Term("Integral", replaced(self.arrays.normal(body), {self.t: u}), u, self.least, OO)
+        self.over_t = cache(
+            lambda body: arrays.value(Term("Integral", arrays.normal(body), self.t, least, OO))
         )
 
     def outcome(self, of_term: Callable[[Form], Term]) -> RuleOutcome:
-        return RuleOutcome(value := self.arrays.normal(self._termwise(self.integrand, of_term)), value)
-
-    def _termwise(self, value: Term, of_term: Callable[[Form], Term]) -> Term:
-        """Integrate each term, with its finite sums taken outside."""
-
-        def each(part: Form) -> Term:
-            for atom, power in part.factors.items():
-                if power > 0 and (found := self.as_sum(atom.head, expression(part))):
-                    rest = expression(self.facts.divide(part, atom.form))
-                    return self.arrays.total(self._termwise(rest * found[2], of_term), *found[:2])
-            return of_term(part)
-
-        return self.arrays.value(self.arrays.linearly(value, self.x, each))
+        value = self.arrays.normal(self.arrays.termwise(self.integrand, self.x, of_term, self.as_sum))
+        return RuleOutcome(value, value)
 
     def as_sum(self, name: Term, context: Term) -> Opened | None:
-        return (
-            self.arrays.opened(name, context)
-            if self.arrays.definitions.get(name, ONE).head == "Sum"
-            else None
-        )
+        return self.arrays.opened(name, context)
 
     def completed_square(self, square: Form) -> tuple[Polynomial, Polynomial, Term]:
         """(A, mu, c) with square == (x - mu).T @ A @ (x - mu) + c, for an A that is shown to be definite."""
@@ -172,11 +153,8 @@ class SeparableIntegral(VectorIntegral):
                 None,
                 arrays.split(exponent, self.x),
             )
-            if (
-                arrays.definitions.get(expression(base), ONE).head == "Product"
-                and expression(exponent).is_whole
-            ):
-                piece = (found := arrays.opened(expression(base), whole))[2] ** expression(exponent)
+            if expression(exponent).is_whole and (found := arrays.opened(expression(base), whole, "Product")):
+                piece = found[2] ** expression(exponent)
             elif base == EULER and (found := self.as_sum(expression(rest), whole)):
                 piece = Term("exp", expression(free) * found[2])
             names = [name for name in arrays.normal(piece).symbols if arrays.depends(name, self.x)]

@@ -92,7 +92,7 @@ def each_entry(checker: Checker, goal: Term, arrays: ArrayFacts) -> RuleOutcome:
 @rule(CLAIM, REFUTATION)
 def invariants(checker: Checker, goal: Term, arrays: ArrayFacts) -> RuleOutcome:
     """Every part is defined, and comes to this in traces, determinants, entries and sums of them."""
-    return settle(checker.evaluated(arrays.folded(goal), arrays.facts), arrays)
+    return settle(checker.evaluated(arrays.apart(arrays.folded(goal)), arrays.facts), arrays)
 
 
 @rule(CLAIM)

@@ -6,7 +6,9 @@ There is one set of scalar facts, which only grows. A variable that a sum or an 
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import Any
 
+from symbcpd.proof.checker import terms
 from symbcpd.proof.checker.arrays import shapes
 from symbcpd.proof.checker.arrays.indices import ARRAY_HEADS, changes_arrays, differential, entry, lowered
 from symbcpd.proof.checker.arrays.matrices import MARKS, MatrixAlgebra, factors_of
@@ -17,6 +19,7 @@ from symbcpd.proof.checker.forms import Form, expression
 from symbcpd.proof.checker.steps import Checker
 from symbcpd.proof.checker.terms import INFINITIES, RANGED, Term, Unproved, build, fresh, relation, replaced
 
+Opened = tuple[Term, Term, Term]  # a generic index for a sum or a product, its size, and the folded body
 _MAX_GAP = 3  # entries that a sum may leave out at either end of an array
 
 
@@ -29,7 +32,10 @@ class ArrayValues(MatrixAlgebra):
 
     def value(self, term: Term) -> Term:
         """A scalar term, folded and shown to be defined."""
-        return self.checker.value(self.folded(term), self.facts)
+        return self.checker.value(self.apart(self.folded(term)), self.facts)
+
+    def apart(self, folded: Term) -> Term:
+        return terms.unshadowed(folded, self.facts.names)
 
     def require(self, *conditions: Term) -> None:
         self.checker.require(Term("And", *conditions), self.facts)
@@ -84,12 +90,12 @@ class ArrayValues(MatrixAlgebra):
         if head in ("Array", "inv", "diag", "diagonal", "Block", "List"):
             return self.folded(args[0]) ** (-1 if head == "inv" else 1)
         if head == "Piecewise":
-            return self.checker.value(Term(head, *map(self._for_all, args)), self.facts)
+            return self.value(Term(head, *map(self._for_all, args)))
         if head == "Derivative" and changes_arrays(*args[:2]):
             self.value(replaced(args[0], {args[1]: args[2]}))
             return self.folded(replaced(differential(*args[:2]), {args[1]: args[2]}))
         if head in ("Derivative", "Limit") and not changes_arrays(*args[:2]):
-            u = fresh("u", {*self.facts.names, *self.statement.names, *self.ranges, *term.walk()})
+            u = fresh("u", {*self.facts.names, *self.statement.names, *term.walk()})
             body = replaced(args[0], {args[1]: u})
             if not body.has("Piecewise", *RANGED):
                 return Term(head, self.folded(body), u, *map(self.folded, args[2:]))
@@ -110,8 +116,8 @@ class ArrayValues(MatrixAlgebra):
 
     def named(self, word: Word) -> Term:
         """The invariant for the trace of a word, spelled as an entry if it is one."""
-        terms = [letter.term for letter in word]
-        first, last, written = transposed(terms[0]), terms[-1], Term("trace", matmul(*terms))
+        parts = [letter.term for letter in word]
+        first, last, written = transposed(parts[0]), parts[-1], Term("trace", matmul(*parts))
         if word[0].shape[0] == 1:
             if len(word) == 2 and {first.head, last.head} in ({"ones"}, {"ones", "unit"}):
                 return last.args[-1] if first == last else ONE
@@ -120,31 +126,31 @@ class ArrayValues(MatrixAlgebra):
                 if self.shows(gap, "==") or self.shows(gap, "!="):
                     return ONE * int(self.shows(gap, "=="))
             if first.head != "unit" == last.head:
-                first, last, terms = last, first, [letter.term for letter in self.mirrored(word)]
+                first, last, parts = last, first, [letter.term for letter in self.mirrored(word)]
             place = [end.args[0] for end in (first, last) if end.head == "unit"]
-            rest = terms[1 : len(terms) + 1 - len(place)] or [Term("eye", last.args[1])]
-            written = Term("Index", matmul(*rest), *place) if place else matmul(*terms)
+            rest = parts[1 : len(parts) + 1 - len(place)] or [Term("eye", last.args[1])]
+            written = Term("Index", matmul(*rest), *place) if place else matmul(*parts)
         if (name := self.invariant(written)) not in self.traces:
             self.traces[name] = word
-            self.learn_signs(Term("trace", matmul(*terms)))
+            self.learn_signs(Term("trace", matmul(*parts)))
             for ones, vector in ((first, last), (last, first)) if len(word) == 2 else ():
                 if ones.head == "ones":
                     self._learn_total(name, self.value(self.generic_entry(vector)))
             self._learn_entry(*written.args) if written.head == "Index" else None
         return name
 
-    def learn_signs(self, *terms: Term) -> None:
+    def learn_signs(self, *scalars: Term) -> None:
         """The trace of a semidefinite matrix, or of a product of two, is not negative; nor is v.T @ S @ v."""
-        for term in (term for term in terms if shape(term) == SCALAR and not term.has("Integral")):
+        for term in (term for term in scalars if shape(term) == SCALAR and not term.has("Integral")):
             if term.head in ("Add", "Mul", "Pow"):
                 self.learn_signs(*term.args)
             elif term.head in ("MatMul", "trace") and lowered(term) is None:
-                scale, parts = factors_of(term.args[0] if term.head == "trace" else term)
-                level = self.congruence(scale, parts)
-                for at in range(1, len(parts)) if scale == 1 and shape(parts[0])[0] != 1 else ():
+                parts = factors_of(term.args[0] if term.head == "trace" else term)[1]
+                level = self.congruence(ONE, parts)
+                for at in range(1, len(parts)) if shape(parts[0])[0] != 1 else ():
                     level = max(level, min(self.definiteness(matmul(*m)) for m in (parts[:at], parts[at:])))
                 if level:
-                    self.know(self.value(term), MARKS[level])
+                    self.know(self.value(Term("trace", matmul(*parts))), MARKS[level])
 
     def _learn_entry(self, array: Term, *place: Term) -> None:
         """Apply to a new entry the conditions that hold for every entry of its array."""
@@ -184,11 +190,16 @@ class ArrayValues(MatrixAlgebra):
         self.require(relation(lo, "<" if head == "Integral" else "<=", hi))
         t = self.generic(x.name, Term("interval" if head == "Integral" else "integers", lo, hi), term)
         inner = self.value(body := replaced(body, {x: t}))
-        self.learn_signs(*(part for part in body.walk() if part.head == "MatMul" and t in part.symbols))
-        if any(self.depends(name, t) for name in inner.symbols - {t}):
-            raise Unproved(f"the arrays in it change with {x}")
-        x = fresh(x.name, self.facts.names)
-        return self.checker.value(Term(head, replaced(inner, {t: x}), x, lo, hi), self.facts)
+        self.learn_signs(*(part for part in body.walk() if part.head == "MatMul"))
+
+        def over_range(value: Term) -> Term:
+            if any(self.depends(name, t) for name in value.symbols - {t}):
+                raise Unproved(f"the arrays in it change with {x}")
+            return self.value(Term(head, value, t, lo, hi))
+
+        if head == "Product" or not any(self.depends(name, t) for name in inner.symbols - {t}):
+            return over_range(inner)
+        return self.termwise(inner, t, lambda part: over_range(expression(part)), self.opened)
 
     def _over_entries(self, head: str, body: Term, x: Term, lo: Term, hi: Term, at: Term, n: Term) -> Term:
         """A sum or a product in which `at`, which depends on x, is an index into something of size n."""
@@ -242,10 +253,12 @@ class ArrayValues(MatrixAlgebra):
             single = (self.letter(Term("ones", n)),) if legs == 1 else ()
             return build("Add", *(each for _, each in self.pairings(chains, unit, single, ()))) if legs else n
         choices = [self._indexed("Sum", part, i, n)]
-        for atom in (atom for atom, meaning in meanings.items() if meaning.head == "Sum" and exchanging):
-            j, m, body = self.opened(atom.head, expression(part))
-            inner = self.total(expression(self.facts.divide(part, atom.form)) * body, i, n, exchanging=False)
-            choices.append(self.total(inner, j, m, exchanging=False))
+        for atom in meanings if exchanging else ():
+            if found := self.opened(atom.head, expression(part)):
+                body = expression(self.facts.divide(part, atom.form)) * found[2]
+                choices.append(
+                    self.total(self.total(body, i, n, exchanging=False), *found[:2], exchanging=False)
+                )
         return min(choices, key=lambda value: ((text := str(bare(self.unfolded(value)))).count("Sum("), text))
 
     def _indexed(self, head: str, part: Form, i: Term, n: Term) -> Term:
@@ -256,22 +269,38 @@ class ArrayValues(MatrixAlgebra):
         self._learn_total(name, body, (">", ">=", *(("<", "<=") if head == "Sum" else ("!=",))))
         return free ** (1 if head == "Sum" else n) * name
 
-    def opened(self, name: Term, *context: Term) -> tuple[Term, Term, Term]:
-        """For an invariant that is a sum or a product: a generic index, its size, and the folded body."""
-        body, k, _, last = self.definitions[name].args
-        i = self.generic_index(n := size(last + 1), name, *context)
-        return i, n, self.value(replaced(body, {k: i}))
+    def opened(self, name: Term, context: Term, head: str = "Sum") -> Opened | None:
+        """The parts of an invariant, if it is a sum, or else what `head` names."""
+        if (meaning := self.definitions.get(name, ONE)).head != head:
+            return None
+        i = self.generic_index(n := size(meaning.args[3] + 1), name, context)
+        return i, n, self.value(replaced(meaning.args[0], {meaning.args[1]: i}))
+
+    def termwise(
+        self, value: Term, x: Term, of_term: Callable[[Form], Term], as_sum: Callable[..., Any]
+    ) -> Term:
+        """Apply a linear operation in x, such as an integral, with the finite sums taken outside it."""
+
+        def each(part: Form) -> Term:
+            for atom, power in part.factors.items():
+                if power > 0 and (found := as_sum(atom.head, expression(part))):
+                    inner = expression(self.facts.divide(part, atom.form)) * found[2]
+                    return self.total(self.termwise(inner, x, of_term, as_sum), *found[:2])
+            return of_term(part)
+
+        return self.value(self.linearly(value, x, each))
 
     def total_product(self, factor: Term, i: Term, n: Term) -> Term:
         """The product of a folded term over a generic index; of positive factors, exp(Sum(log(...)))."""
         free, rest = self.split(self.facts.form(factor), i)
-        found, pieces = expression(free) ** n, [(atom.form, power) for atom, power in rest.factors.items()]
+        found, pieces = ONE, [(atom.form, power) for atom, power in rest.factors.items()]
         for piece, power in pieces + [(Form(1, {}, {r: e}), 1) for r, e in rest.powers.items()]:
-            if self.facts.shows(piece, ">"):
-                found *= Term("exp", power * self.total(expression(self.facts.log(piece)), i, n))
+            if side := self.facts.shows(piece, ">") - self.facts.shows(piece, "<"):
+                logs = self.total(expression(self.facts.log(piece.times(side))), i, n)
+                found, free = found * Term("exp", power * logs), free.times(side ** abs(power))
             else:
                 found *= self._indexed("Product", piece, i, n) ** power
-        return self.value(found)
+        return self.value(found * expression(free) ** n)
 
     def chains(self, part: Form, leg: Letter, x: Term) -> list[Word] | None:
         """If this is a product of scalars u.T @ M @ v that hold x only as u or v, a *leg*: their words."""

@@ -49,8 +49,9 @@ class WordAlgebra:
 
     def know(self, value: Term, mark: str) -> None:
         """Add to the facts that `value mark 0`."""
+        if (condition := relation(value, mark)) not in self.facts.assumed and value.symbols:
+            self.facts.assumed += (condition,)
         if not self.shows(value, mark):
-            self.facts.assumed += (relation(value, mark),)
             self.facts.regions.clear()
             self.facts.learn(self.facts.form(value), ALLOWED[mark])
 
