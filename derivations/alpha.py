@@ -4,7 +4,7 @@ from page import Page, decided
 import symbcpd as sc
 
 page = Page(__file__, "α in d dimensions")
-general = ["integer(d)", "d >= 1", "D > 0"]
+general = ["positive_definite(W, d)", "vector(u, d)"]
 
 
 def with_parents(count: int, child: dict) -> sc.Model:
@@ -14,29 +14,25 @@ def with_parents(count: int, child: dict) -> sc.Model:
 
 page.say(r"""
     With $d$ finite variables the paper's coefficient is $c = \alpha\sqrt{|\Sigma|}\,p$, and it leaves
-    $\alpha$ to be found for each function. It has a closed form. Write $D$ for the determinant of the bump's
-    covariance over the finite variables.
+    $\alpha$ to be found for each function. It has a closed form, for any $d$ and any covariance $W$ of the
+    bump over the finite variables.
 
     ## The height of a bump
 
-    In two dimensions, for any covariance with variances $a$ and $c$ and covariance $b$:
+    A bump at the states $u$ has mass 1, so its height at its centre is one over this:
 """)
-page.proved(
-    "Integral(exp(-(c*x^2 - 2*b*x*y + a*y^2)/(2*(a*c - b^2))), (x, -oo, oo), (y, -oo, oo))"
-    " == 2*pi*sqrt(a*c - b^2)",
-    ["a > 0", "a*c > b^2"],
-)
-page.argue(r"""
-    In $d$ dimensions a diagonal bump is a product of $d$ [one-dimensional ones](two_and_a_half.md), so its
-    height at its centre is $(2\pi)^{-d/2} D^{-1/2}$.
-""")
+bump = "exp(-(x - u) @ inv(W) @ (x - u)/2)"
+page.proved(f"Integral({bump}, (x, Reals(d))) == (2*pi)^(d/2)*sqrt(det(W))", general, steps=True)
 
 page.say(r"""
     ## A finite child
 
-    The bump must have height $p$, which $\alpha = (2\pi)^{d/2}$ gives for every width:
+    Times its coefficient, the bump must have height $p$. That holds for $\alpha = (2\pi)^{d/2}$:
 """)
-page.proved("((2*pi)^(d/2)*sqrt(D)*p)*(1/((2*pi)^(d/2)*sqrt(D))) == p", general)
+height = f"sqrt(det(W))*p/Integral({bump}, (x, Reals(d)))"
+page.proved(f"(2*pi)^(d/2)*{height} == p", general)
+page.say(r"And for no other $\alpha$, unless $p$ is 0:")
+page.proved(f"alpha*{height} != p", [*general, "p > 0", "alpha != (2*pi)^(d/2)"])
 page.say("`unify` solves for the same values:")
 rows = []
 for d in range(1, 5):
@@ -48,14 +44,14 @@ page.table(["d", "α", "The whole factor, at width w"], rows)
 page.say(r"""
     ## A Gaussian child
 
-    Here the paper puts the child's variance $\sigma^2$ inside $\Sigma$, so that $|\Sigma| = \sigma^2 D$ and
-    the bump has $d + 1$ dimensions. At a state of the parents it must equal the child's density, which
+    Here the paper puts the child's variance $\sigma^2$ inside $\Sigma$, so that the bump has $d + 1$
+    dimensions. At a state $u$ of the parents it must equal the child's density, which
     $\alpha = (2\pi)^{d/2}/\sigma$ gives:
 """)
-bell = "exp(-(y - mu)^2/(2*sigma^2))"
+whole = "[[W, 0], [0, sigma^2]]"
 page.proved(
-    f"((2*pi)^(d/2)/sigma*sqrt(sigma^2*D))*({bell}/((2*pi)^((d + 1)/2)*sqrt(sigma^2*D)))"
-    f" == {bell}/(sqrt(2*pi)*sigma)",
+    f"(2*pi)^(d/2)/sigma*sqrt(det({whole}))*pdf(MultivariateNormal([u, mu], {whole}), [u, y])"
+    " == pdf(Normal(mu, sigma), y)",
     [*general, "sigma > 0"],
 )
 page.say(r"So no single $\alpha$ serves a child whose sd depends on its parents. With one parent:")

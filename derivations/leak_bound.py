@@ -9,13 +9,14 @@ page.say(r"""
 
     Fix a state of the finite parents. At each value of the node, the UCPD is the CPD $p$ plus some
     $e \ge 0$ from other bumps. The leak $L$ is the total of $e$, so the normalised UCPD is
-    $(p + e)/(1 + L)$. Each term of the divergence is bounded:
+    $(p + e)/(1 + L)$. Terms with $p = 0$ add nothing to the divergence. Over the others, however many:
 """)
+page.proved(
+    "Sum(p[i]*log(p[i]/((p[i] + e[i])/(1 + L))), (i, 0, n - 1)) <= log(1 + L)",
+    ["vector(p, n)", "vector(e, n)", "p > 0", "e >= 0", "L >= 0", "Sum(p[i], (i, 0, n - 1)) == 1"],
+)
+page.say("For a continuous node the same holds under the integral:")
 page.proved("p*log(p/((p + e)/(1 + L))) <= p*log(1 + L)", ["p > 0", "e >= 0", "L >= 0"])
-page.argue(r"""
-    Terms with $p = 0$ are zero, and $p$ sums or integrates to 1. So
-    $\mathrm{KL}(\mathrm{CPD} \,\Vert\, \mathrm{UCPD}) \le \log(1 + L)$.
-""")
 page.say("That in turn is at most $L$:")
 page.proved("log(1 + L) <= L", ["L >= 0"])
 
@@ -27,11 +28,22 @@ page.say(r"""
 """)
 page.proved("q^(j^2) <= q^j", ["0 < q < 1", "j >= 1"])
 page.proved("1 + 2*Sum(q^j, (j, 1, oo)) == (1 + q)/(1 - q)", ["0 < q < 1"])
+page.say("A bump is a product over its $d$ axes, whatever their widths:")
+page.proved(
+    "exp(-x @ inv(diag(w^2)) @ x/2) == Product(exp(-x[i]^2/(2*w[i]^2)), (i, 0, d - 1))",
+    ["vector(x, d)", "vector(w, d)", "w > 0"],
+)
 page.argue(r"""
-    A bump is a product over $d$ axes, and each row of the CPD has mass 1. So
-    $1 + L \le \left(\frac{1 + q}{1 - q}\right)^d$, and $\mathrm{KL} \le d \log\frac{1 + q}{1 - q}$, which
-    rises with $q$ and so with $w$.
+    So the total of all bumps over the grid of states is a product of one total $t_i$ for each axis. Each row
+    of the CPD has mass 1, so $1 + L$ is at most that product.
 """)
+page.say("With the series' bound on each $t_i$, the divergence is at most")
+page.proved(
+    "log(Product(t[i], (i, 0, d - 1))) <= d*log((1 + q)/(1 - q))",
+    ["vector(t, d)", "0 < q < 1", "1 <= t <= (1 + q)/(1 - q)"],
+)
+page.say("which rises with $q$, and so with $w$:")
+page.proved("log((1 + q)/(1 - q)) <= log((1 + r)/(1 - r))", ["0 < q <= r < 1"])
 
 page.say(r"""
     ## The width

@@ -63,10 +63,10 @@ class Page:
 
     def proved(self, claim: Any, assume: Sequence[str] = (), *, steps: bool = False) -> None:
         proof = decided(claim, assume)
-        self.show(*statement_blocks(proof))
+        self.show(*statement_blocks(proof, proof.reading)[bool(proof.reading) :])
         self.say("**Proved** by the checker" + (", in these steps." if steps else "."))
         if steps:
-            self.show(*next(block.blocks for block in blocks(proof) if isinstance(block, Section)))
+            self.show(*next(block.blocks for block in proof.blocks() if isinstance(block, Section)))
 
     def refuted(self, claim: Any, assume: Sequence[str] = ()) -> None:
         self.show(*blocks(decided(claim, assume, "refuted"), steps=False))

@@ -189,7 +189,9 @@ class _Typesetter:
                 below += part.parts if set(part.marks) == {"*"} else [part]
                 continue
             is_row = mark == "@" and len(shape_of(whole, self.shapes)) == 1
-            if is_row and not any(turned for _, turned in above) and whole.kind != "transpose":
+            arrays = [factor for factor, _ in above if shape_of(factor, self.shapes)]
+            is_written = any(factor.kind == "transpose" for factor in (*arrays[:1], part))  # a row, or u v^T
+            if is_row and not any(turned for _, turned in above) and not is_written:
                 above = [(above[0][0] if len(above) == 1 else whole, True)]
             if mark == "*" and shape_of(whole, self.shapes) and shape_of(part, self.shapes):
                 above.append((SyntaxTree("mark", r"\odot"), False))
