@@ -76,7 +76,7 @@ class ArraySearcher(Searcher):
         while self.pending:
             yield self.pending.pop(0)
 
-    def _lemmas(self, goal: Term, stages: Iterator[Iterable[Move]]) -> Iterator[Move]:
+    def _next_lemmas(self, goal: Term, stages: Iterator[Iterable[Move]]) -> Iterator[Move]:
         """The next lemma for this goal. Each stage is worked out once those before it are known."""
         for stage in self.stages.setdefault(goal, stages):
             self.pending += stage
@@ -93,7 +93,7 @@ class ArraySearcher(Searcher):
         elif shape(goal) != SCALAR:
             if goal.head == "==" and all(map(is_algebraic, goal.args)):
                 yield "matrix_algebra", ()
-                yield from self._lemmas(goal, _on_coefficients(goal, arrays))
+                yield from self._next_lemmas(goal, _on_coefficients(goal, arrays))
             yield "each_entry", ()
         elif goal.has(*ARRAY_HEADS, *BINDERS):
             yield "invariants", ()
@@ -105,7 +105,7 @@ class ArraySearcher(Searcher):
         if goal not in self.stages and not is_case and _failing(goal, arrays, self.points[:_QUICK_POINTS]):
             raise LooksFalse
         if not holds(goal, arrays.facts):
-            yield from self._lemmas(goal, self._on_invariants(goal, arrays))
+            yield from self._next_lemmas(goal, self._on_invariants(goal, arrays))
             deltas = [name for name in _invariants(goal, arrays) if name.name.startswith("eye(")]
             yield from (("equal_indices", (delta,)) for delta in deltas[:1])
         yield "scalars", ()

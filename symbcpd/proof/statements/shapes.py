@@ -14,12 +14,20 @@ DECLARATIONS = ("vector", "matrix", *_SQUARE)
 
 
 def declared_shapes(assumptions: Iterable[SyntaxTree]) -> dict[str, Shape]:
-    """The arrays that `vector(m, n)`, `matrix(A, k, n)` and `positive_definite(S, n)` declare."""
-    shapes = {}
+    """The arrays that `vector(m, n)`, `matrix(A, k, n)` and the like declare, or that an equation defines."""
+    shapes, assumptions = dict[str, Shape](), list(assumptions)
     for part in (part for assumption in assumptions for part in trees.conjuncts(assumption)):
         if part.kind == "call" and part.text in DECLARATIONS:
             array, *sizes = part.parts
             shapes[array.text] = tuple(sizes) * (2 if part.text in _SQUARE else 1)
+    equations = [
+        part.parts for each in assumptions for part in trees.conjuncts(each) if part.marks == ("==",)
+    ]
+    defined = [
+        (name.text, value) for name, value in equations if trees.is_variable(name) and name.text not in shapes
+    ]
+    for name, value in defined * len(defined):  # in whatever order they depend on each other
+        shapes |= {name: shape} if (shape := shape_of(value, shapes)) else {}
     return shapes
 
 
@@ -33,7 +41,7 @@ def shape_of(tree: SyntaxTree, shapes: Mapping[str, Shape]) -> Shape:
     kind, text, parts, marks = tree
     if trees.is_variable(tree):
         return shapes.get(text, ())
-    if kind == "call" and text in ("det", "trace"):
+    if kind == "call" and text in ("det", "trace", "norm"):
         return ()
     if kind == "call" and text in ("eye", "ones", "zeros"):
         return parts * 2 if text == "eye" else parts
@@ -57,7 +65,9 @@ def shape_of(tree: SyntaxTree, shapes: Mapping[str, Shape]) -> Shape:
         return found[0] + found[-1] if len(found[0]) == 1 else found[0][:1]
     whole = found[0] if found else ()
     for at, shape in enumerate(found[1:]):
-        whole = whole[:-1] + shape[1:] if marks[at : at + 1] == ("@",) else whole or shape
+        is_product = marks[at : at + 1] == ("@",) and whole and shape
+        is_outer = len(whole) == len(shape) == 1 and parts[at + 1].kind == "transpose" != parts[0].kind
+        whole = (whole + shape if is_outer else whole[:-1] + shape[1:]) if is_product else whole or shape
     return () if kind == "call" and text == "hyper" else whole
 
 
