@@ -80,21 +80,29 @@ def _subscripted(formula: "Formula", token: Token, below: Tokens) -> SyntaxTree 
 
 def element(formula: "Formula", array: SyntaxTree, below: Tokens) -> SyntaxTree:
     """An array's element. Indices count from 1, unless a sum starts them at 0."""
-    runs, rank = between(below, ","), len(formula.scope.shape(array))
+    scope = formula.scope
+    runs, rank = between(below, ","), len(scope.shape(array))
     if len(runs) < rank:
         digits = [Token("number", digit) for digit in below[0].text] if below[0].kind == "number" else []
         runs = [[token] for token in (digits if len(below) == 1 else below)]
     if len(runs) != rank:
         raise FormulaError(f"{text_of(array):.80} has {rank} axes. Give it a subscript for each.")
     places = list(map(formula.read, runs))
+    from_zero = [x for x in places if scope.says("j >= 0", j=x) or scope.says("0 <= j", j=x)]
+    for place, size in zip(places, scope.shape(array), strict=True):
+        if trees.is_variable(place) and not scope.is_variable(place.text):  # it stands for any element
+            first, last = (
+                (number(0), operators.less_one(size)) if scope.first_index == 0 else (number(1), size)
+            )
+            scope.assume(trees.conjuncts(filled("integer(j) & a <= j <= b", j=place, a=first, b=last)))
     for name in set().union(*map(trees.free_names, places)):
-        if (ends := formula.scope.bound.get(name)) and ends[0] in (number(0), number(1)):
-            formula.scope.counts_from(int(ends[0].text) if trees.name(name) in places else 1)
-    if formula.scope.first_index != 0:
-        formula.scope.counts_from(1)
+        if (ends := scope.bound.get(name)) and ends[0] in (number(0), number(1)):
+            scope.counts_from(int(ends[0].text) if trees.name(name) in places else 1)
+    if scope.first_index != 0:
+        scope.counts_from(1)
         if number(0) in places:
             raise ambiguous(f"{text_of(array)}_0", "its first element", "another array", "Declare that.")
-        places = list(map(operators.less_one, places))
+        places = [place if place in from_zero else operators.less_one(place) for place in places]
     return SyntaxTree("index", "", (array, *places))
 
 
