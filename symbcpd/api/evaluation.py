@@ -15,7 +15,7 @@ from symbcpd.progress import waiting
 from symbcpd.proof import closed_forms, prover, texts
 from symbcpd.proof.checker.proofs import REFUTED
 from symbcpd.proof.checker.reading import read
-from symbcpd.proof.checker.statements import read_scalar
+from symbcpd.proof.checker.statements import has_arrays, read_scalar
 from symbcpd.proof.checker.terms import Unproved
 from symbcpd.proof.clock import OutOfTime, within
 from symbcpd.proof.prover import DEFAULT_SECONDS, ClaimError
@@ -149,10 +149,11 @@ def evaluate(
         closed = closed_forms.evaluate(statement.claim, statement.assumptions, seconds=share)
     if closed is not None:
         found = _exact(
-            closed.value, Proof.of(closed.proof, _equated(statement.reading, closed.value)), request
+            closed.value, Proof.of(closed.proof, _equated(statement.reading, closed.proof.claim)), request
         )
     else:
-        found = Evaluation(reason="No closed form was found.") if term.symbols else _enclosed(text, request)
+        is_constant = not term.symbols and not has_arrays(text)
+        found = _enclosed(text, request) if is_constant else Evaluation(reason="No closed form was found.")
         found = (
             _explained(found, text, assumptions, min(share, _SECONDS_TO_EXPLAIN))
             if found.guarantee == "none"
@@ -161,8 +162,8 @@ def evaluate(
     return replace(found, reading=statement.reading)
 
 
-def _equated(reading: str, value: sp.Expr) -> str:
-    return reading and f"{reading} == {write(value)}"
+def _equated(reading: str, claim: str) -> str:
+    return reading and f"{reading} =={claim.rpartition('==')[2]}"
 
 
 def _with_digits(found: digits_of.Divergence) -> Evaluation:
@@ -172,7 +173,7 @@ def _with_digits(found: digits_of.Divergence) -> Evaluation:
 
 def _exact(value: sp.Expr, proof: Proof, request: PrecisionRequest) -> Evaluation:
     try:
-        found = _with_digits(digits_of.exactly(value, request))
+        found = Evaluation() if value.free_symbols else _with_digits(digits_of.exactly(value, request))
     except LimitError as error:
         found = Evaluation(reason=str(error))
     return replace(found, expr=value, proof=proof, guarantee="exact")

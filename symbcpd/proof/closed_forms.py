@@ -1,6 +1,7 @@
 """Integrals and sums in closed form, each with the proof that it is right."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import sympy as sp
@@ -8,10 +9,10 @@ import sympy as sp
 from symbcpd.errors import FormulaError, located
 from symbcpd.proof import prover, texts
 from symbcpd.proof.checker.proofs import PROVED, REFUTED, CertificateError
-from symbcpd.proof.checker.statements import read_scalar, read_statement
+from symbcpd.proof.checker.statements import has_arrays, read_scalar, read_statement
 from symbcpd.proof.checker.terms import Unproved
 from symbcpd.proof.clock import OutOfTime, within
-from symbcpd.proof.expressions import read
+from symbcpd.proof.expressions import as_sympy, read
 from symbcpd.proof.prover import DEFAULT_SECONDS, ClaimError, place_of
 from symbcpd.proof.records import ProofRecord
 from symbcpd.proof.search.repairs import simplest
@@ -130,6 +131,11 @@ def _is_name(x: Any) -> bool:
 
 def _closed(text: str, assumptions: tuple[str, ...], seconds: float, *, reciprocal: bool) -> ProvedValue:
     """The value of `text` or its reciprocal, with the proof."""
+    if has_arrays(text, *assumptions) and not reciprocal:
+        from symbcpd.proof.arrays.closed_forms import closed_form
+
+        value, proof = within(seconds, partial(closed_form, text, assumptions, seconds))
+        return ProvedValue(as_sympy(value) if value.symbols else parse(str(value)), proof)
     statement = read_statement(f"{text} == 0", assumptions)
 
     def work() -> ProvedValue:

@@ -10,7 +10,7 @@ from symbcpd.proof.checker.arithmetic import parts_of, tidy
 from symbcpd.proof.checker.reading import read
 from symbcpd.proof.checker.terms import BINDERS, Term
 from symbcpd.proof.records import ProofStep
-from symbcpd.proof.statements.shapes import Shape, bound_shapes, declared_shapes
+from symbcpd.proof.statements.shapes import Shape, bound_shapes, declared_shapes, shape_of
 from symbcpd.report import document as doc
 from symbcpd.report.lines import WIDTH, Abbreviations, broken, length
 from symbcpd.report.spelling import tree_of, unordered
@@ -154,6 +154,8 @@ class Argument:
 
     def _with_names(self, kept: Sequence[Link]) -> list[doc.Block]:
         formulas = self.names.shortened([link.formula for link in kept])
+        for meaning, name in self.names.named.items():
+            self.shapes[name.text] = shape_of(meaning, self.shapes)
         found: list[doc.Block] = [
             self._lines([x._replace(formula=f) for x, f in zip(kept, formulas, strict=True)])
         ]

@@ -93,10 +93,12 @@ class Abbreviations:
         return trees.call(name, *map(trees.name, variables)) if variables else trees.name(name)
 
 
-def _nameable(tree: SyntaxTree) -> Iterator[SyntaxTree]:
-    """The parts that are numbers, other than integrals and sums, which are what a proof is about."""
+def _nameable(tree: SyntaxTree, is_inside: bool = False) -> Iterator[SyntaxTree]:
+    """The parts that are values; but not the integrals and the outermost sums, which a proof is about."""
+    is_inside |= bool(trees.bound_by(tree))
     for part in tree.parts:
+        operators = {inner.text for inner in trees.walk(part) if trees.bound_by(inner)}
         is_value = part.kind in ("sum", "product", "power", "call", "negative")
-        if is_value and not any(trees.bound_by(inner) for inner in trees.walk(part)):
+        if is_value and not operators - ({"Sum", "Product"} if is_inside else set()):
             yield part
-        yield from _nameable(part)
+        yield from _nameable(part, is_inside)

@@ -8,7 +8,7 @@ from typing import Any
 import sympy as sp
 
 from symbcpd.proof.latex.notation import GREEK
-from symbcpd.proof.statements.shapes import Shape, bound_shapes, shape_of
+from symbcpd.proof.statements.shapes import Shape, bound_shapes, is_row, shape_of
 from symbcpd.report.mathematics import LATEX_MARKS, latex_text
 from symbcpd.symbolic import trees
 from symbcpd.symbolic.parser import SyntaxTree
@@ -26,6 +26,7 @@ _SYMBOLS |= {
     "trace": r"\operatorname{tr}",
     "Entropy": r"\mathrm{H}",
 }
+_SYMBOLS |= {"MultivariateNormal": r"\mathcal{N}"}
 _SUBSCRIPTED = {"besseli": "I", "besselj": "J", "besselk": "K", "expint": "E", "polylog": r"\mathrm{Li}"}
 _TEMPLATES = {
     ("sqrt", 1): r"\sqrt{#0}",
@@ -62,7 +63,7 @@ class Written(sp.Atom):
 
     def __new__(cls, tree: SyntaxTree, shapes: Mapping[str, Shape] | None = None) -> "Written":
         found = super().__new__(cls)
-        found.tree, found.shapes = tree, shapes or {}
+        found.tree, found.shapes = tree, dict(shapes or {})
         return found
 
     def _hashable_content(self) -> tuple[Any, ...]:
@@ -183,25 +184,22 @@ class _Typesetter:
             text, level = self._product(SyntaxTree("product", "", tree.parts[:cut], tree.marks[: cut - 1]))
             return self._row(list(tree.parts[cut:]), after=text), level
         sign, first = ("-", first.parts[0]) if first.kind == "negative" else ("", first)
-        above, below, whole = [(first, False)], [], first
+        top, below, whole = [first], [], first
         for mark, part in zip(tree.marks, others, strict=True):
             if mark == "/":
                 below += part.parts if set(part.marks) == {"*"} else [part]
                 continue
-            is_row = mark == "@" and len(shape_of(whole, self.shapes)) == 1
-            arrays = [factor for factor, _ in above if shape_of(factor, self.shapes)]
-            is_written = any(factor.kind == "transpose" for factor in (*arrays[:1], part))  # a row, or u v^T
-            if is_row and not any(turned for _, turned in above) and not is_written:
-                above = [(above[0][0] if len(above) == 1 else whole, True)]
+            is_column = len(shape_of(whole, self.shapes)) == 1 and not is_row(whole, self.shapes)
+            if mark == "@" and is_column and not is_row(part, self.shapes):
+                top = [whole := SyntaxTree("transpose", "", (whole,))]
             if mark == "*" and shape_of(whole, self.shapes) and shape_of(part, self.shapes):
-                above.append((SyntaxTree("mark", r"\odot"), False))
-            above.append((part, False))
+                top.append(SyntaxTree("mark", r"\odot"))
+            top.append(part)
             whole = trees.joined(whole, mark, part)
-        top = [SyntaxTree("transpose", "", (part,)) if turned else part for part, turned in above]
         if not below:
             return sign + self._row(top), _SUM if sign else _PRODUCT
         # What is large or an array follows the fraction of the rest.
-        is_ratio = any(map(trees.bound_by, below))
+        is_ratio = any(trees.bound_by(inner) for part in below for inner in trees.walk(part))
         at = next((at for at, part in enumerate(top) if self._stands_apart(part) and not is_ratio), len(top))
         fraction = rf"\frac{{{self._row(top[:at], is_alone=True) or 1}}}{{{self._row(below, is_alone=True)}}}"
         return f"{sign}{fraction} {self._row(top[at:])}".strip(), _SUM if sign else _PRODUCT
@@ -233,6 +231,8 @@ class _Typesetter:
             return self._set(SyntaxTree("comparison", "", parts, (RELATIONS[name],)))
         if name in ("And", "Or", "Not"):
             return self._set(SyntaxTree(name.lower(), "", parts))
+        if name == "Normal" and len(parts) == 2 and "keyword" not in (parts[0].kind, parts[1].kind):
+            return rf"\mathcal{{N}}{_bracketed(self._arguments(tree))}", _BASE
         inner = _Typesetter({**self.shapes, **bound_shapes(tree, self.shapes)})
         if name in (*trees.RANGED, "Limit", "Derivative"):
             return inner._operator(tree), _PRODUCT
@@ -255,8 +255,8 @@ class _Typesetter:
         if name == "exp" and len(power := self._small(parts[0])) < 24 and not _TALL.search(power):
             return ("e", _BASE) if power == "1" else (f"e^{{{power}}}", _FACTOR)
         if name == "pdf" and len(parts) == 2 and parts[0].kind == "call":
-            arguments = ", ".join(map(self.set, parts[0].parts))
-            return self._head(parts[0].text) + _bracketed(rf"{texts[1]} \mid {arguments}"), _FACTOR
+            head = self.set(parts[0]).partition("(")[0].removesuffix(r"\left")
+            return head + _bracketed(rf"{texts[1]} \mid {self._arguments(parts[0])}"), _FACTOR
         head = self._head(name)
         if name == "hyper":
             groups = [", ".join(map(self.set, x.parts if x.kind == "list" else [x])) for x in parts]
@@ -270,6 +270,20 @@ class _Typesetter:
                 else head
             )
         return head + _bracketed(", ".join(texts)), _FACTOR if name in _OPERATORS else _BASE
+
+    def _arguments(self, law: SyntaxTree) -> str:
+        """A distribution's arguments. The script N takes a variance."""
+        texts = list(map(self.set, law.parts))
+        if law.text == "Normal" and len(texts) == 2 and all(x.kind != "keyword" for x in law.parts):
+            sd = law.parts[1]
+            texts[1] = (
+                self.set(sd.parts[0])
+                if sd.text == "sqrt"
+                else "1"
+                if sd.text == "1"
+                else self._raised(sd, "2")
+            )
+        return ", ".join(texts)
 
     def _head(self, name: str) -> str:
         is_word = name.isascii() and name.isalnum()

@@ -101,6 +101,15 @@ class Writer(TolerantOrder, StrPrinter):
     def _print_Limit(self, expr: sp.Limit) -> str:
         return f"Limit({self.stringify(expr.args[:3], ', ')}, '{expr.args[3]}')"
 
+    def _print_Function(self, expr: sp.Function) -> str:
+        """An operation on arrays of symbolic size is held as an undefined function."""
+        if (name := expr.func.__name__) not in ("MatMul", "Transpose", "Index"):
+            return super()._print_Function(expr)
+        first, *rest = (self.parenthesize(part, PRECEDENCE["Pow"]) for part in expr.args)
+        if name == "MatMul":
+            return f"({first} @ {rest[0]})"
+        return f"{first}.T" if name == "Transpose" else f"{first}[{', '.join(rest)}]"
+
     def _print_ITE(self, expr: sp.ITE) -> str:
         return f"({self._print(expr.to_nnf(simplify=False))})"
 

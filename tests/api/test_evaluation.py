@@ -44,6 +44,13 @@ def test_a_closed_form_comes_with_its_proof_and_digits():
     assert (found.expr, found.value, found.guarantee) == (b, None, "exact")
 
 
+def test_closed_forms_in_any_dimension():
+    declared = ["vector(m, n)", "positive_definite(S, n)"]
+    found = sc.evaluate("Expectation(x @ x, x, MultivariateNormal(m, S))", declared)
+    assert sc.prove(f"{found.text} == m @ m + trace(S)", declared).verdict == "proved"
+    assert sc.evaluate("Integral(exp(-x @ x), (x, Reals(n)))").text == "pi**(n/2)"
+
+
 def test_what_has_neither_says_so():
     found = sc.evaluate("Integral(exp(-a*x^6 + x), (x, -oo, oo))", "a > 0")
     assert (found.expr, found.value, found.guarantee) == (None, None, "none")

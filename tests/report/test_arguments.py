@@ -102,6 +102,21 @@ def test_typesetting_and_tidying_keep_the_value(text):
         assert mpmath.almosteq(number(text_of(other)), number(text), 1e-12), text_of(other)
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("x @ A @ y", r"x^{\top} A y"),
+        ("x.T @ A @ y", r"x^{\top} A y"),
+        ("(A @ x) @ y", r"(A x)^{\top} y"),
+        ("x @ y.T @ A", r"x y^{\top} A"),
+        ("pdf(Normal(0, s), t)", r"\mathcal{N}(t \mid 0, s^{2})"),
+    ],
+)
+def test_vectors_are_set_as_columns(text, expected):
+    n = parse_tree("n")
+    assert typeset(parse_tree(text), {"x": (n,), "y": (n,), "A": (n, n)}) == expected
+
+
 def test_names_stay_text_in_every_format(tmp_path):
     claim = r"Integral(`<b>\input{x}%`*x, (x, 0, 2)) == 2*`<b>\input{x}%`"
     for ending in (".tex", ".md", ".html"):

@@ -39,7 +39,7 @@ def shape_of(tree: SyntaxTree, shapes: Mapping[str, Shape]) -> Shape:
     ['k']
     """
     kind, text, parts, marks = tree
-    if trees.is_variable(tree):
+    if trees.is_variable(tree) or (kind == "call" and "_" in text and text in shapes):  # or a named part
         return shapes.get(text, ())
     if kind == "call" and text in ("det", "trace", "norm"):
         return ()
@@ -65,10 +65,20 @@ def shape_of(tree: SyntaxTree, shapes: Mapping[str, Shape]) -> Shape:
         return found[0] + found[-1] if len(found[0]) == 1 else found[0][:1]
     whole = found[0] if found else ()
     for at, shape in enumerate(found[1:]):
-        is_product = marks[at : at + 1] == ("@",) and whole and shape
-        is_outer = len(whole) == len(shape) == 1 and parts[at + 1].kind == "transpose" != parts[0].kind
-        whole = (whole + shape if is_outer else whole[:-1] + shape[1:]) if is_product else whole or shape
+        if marks[at : at + 1] != ("@",) or not (whole and shape):
+            whole = whole or shape
+        elif len(whole) == 1 and is_row(parts[at + 1], shapes) and not is_row(parts[0], shapes):
+            whole += shape
+        else:
+            whole = whole[:-1] + shape[1:]
     return () if kind == "call" and text == "hyper" else whole
+
+
+def is_row(tree: SyntaxTree, shapes: Mapping[str, Shape]) -> bool:
+    """Whether it is a transposed vector, or a product that begins with one and is still a vector."""
+    if len(shape_of(tree, shapes)) != 1 or tree.kind not in ("transpose", "product", "negative", "sum"):
+        return False
+    return tree.kind == "transpose" or is_row(next(x for x in tree.parts if shape_of(x, shapes)), shapes)
 
 
 def bound_shapes(tree: SyntaxTree, shapes: Mapping[str, Shape]) -> dict[str, Shape]:
