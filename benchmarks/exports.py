@@ -2,8 +2,8 @@
 
     python benchmarks/exports.py [ROW ...] [--targets c numpy] [--tasks TASK ...] [--seconds S]
 
-The rows are those of kernels.py, on one long sequence. C is built with `cc -O3` and called through ctypes;
-its CPU time includes allocating the results. Every log-likelihood is compared with the kernel's first.
+The rows are those of kernels.py, on one long sequence. C is built with `cc -O3 -march=native`, and called
+through ctypes; its CPU time includes allocating the results. Each log-likelihood is checked first.
 """
 
 import argparse
@@ -30,17 +30,19 @@ SIZES = """
 int64_t model_size = sizeof(m_model);
 int64_t work_size(int64_t T)
 {
-    return M_LOGLIK_WORK(T) + M_FILTER_WORK(T) + M_SMOOTH_WORK(T) + M_VITERBI_WORK(T);
+    return %s;
 }
 """
 
 
-def in_c(job: Job, folder: Path) -> dict[str, Callable[[], float]]:
+def in_c(job: Job, folder: Path, tasks: list[str]) -> dict[str, Callable[[], float]]:
     is_finite, rows = isinstance(job.workload, Chains), len(job.data)
-    job.workload.model().compile(["Y"]).export("c", folder, name="m")
-    (folder / "sizes.c").write_text(SIZES)
+    job.workload.model().compile(["Y"]).export("c", folder, name="m", functions=tasks)
+    (folder / "sizes.c").write_text(SIZES % " + ".join(f"M_{each.upper()}_WORK(T)" for each in tasks))
     subprocess.run(
-        ["cc", "-O3", "-shared", "-fPIC", "m.c", "sizes.c", "-lm", "-o", "m.so"], cwd=folder, check=True
+        ["cc", "-O3", "-march=native", "-shared", "-fPIC", "m.c", "sizes.c", "-lm", "-o", "m.so"],
+        cwd=folder,
+        check=True,
     )
     library = ctypes.CDLL(str(folder / "m.so"))
     model = ctypes.create_string_buffer(ctypes.c_int64.in_dll(library, "model_size").value)
@@ -61,7 +63,7 @@ def in_c(job: Job, folder: Path) -> dict[str, Callable[[], float]]:
 
         return call
 
-    return {task: caller(task) for task in TASKS}
+    return {task: caller(task) for task in tasks}
 
 
 def lambdified(chains: Chains, data: np.ndarray) -> Callable[[], float]:
@@ -120,7 +122,7 @@ def compare(name: str, arguments: argparse.Namespace, folder: Path) -> Iterator[
         return f"| {name} | {target} | {task} | {each_row:.0f} | {peer} | {ratio:.1f}x |"
 
     if "c" in arguments.targets:
-        calls = in_c(job, folder)
+        calls = in_c(job, folder, arguments.tasks)
         for task in arguments.tasks:
             yield line("C", task, calls[task], job.checked_peers(task, job.ours(task)()))
     if "numpy" in arguments.targets:

@@ -81,7 +81,16 @@ def derive_coefficients(
     filled = () if prelude else (each.tensor for each in known.values() if each.name in deriver.done)
     outputs = dict.fromkeys([*needed, *filled])
     program = Program(name="prepare", parameters=parameters, body=body, outputs=[*(outputs | {FAULT: None})])
-    return Coefficients(arguments, deriver.constants, program, deriver.checks.faults)
+    return Coefficients(arguments, deriver.constants, program, deriver.checks.faults, _names(known.values()))
+
+
+def _names(coefficients: Iterable[Coefficient]) -> dict[Tensor, str]:
+    found = {}
+    for coefficient in coefficients:
+        first, *others = {getattr(each, "base", each) for each in coefficient.formulas.flat}
+        if not others and isinstance(first, sp.Symbol | sp.IndexedBase):
+            found |= {coefficient.tensor: first.name, logs_of(coefficient.tensor): f"log {first.name}"}
+    return found
 
 
 def _refuse_lost_digits(network: Network, coefficients: Iterable[Coefficient]) -> None:

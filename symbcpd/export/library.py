@@ -107,6 +107,8 @@ class Coefficients(NamedTuple):
     constants: Mapping[Tensor, np.ndarray]
     program: Program
     faults: Sequence[str]
+    names: Mapping[Tensor, str] = {}
+    """For an output that is only a parameter, that parameter's name."""
 
 
 class Example(NamedTuple):

@@ -65,6 +65,7 @@ def short_recursions(
     is_tested = method is None and not features.is_single
     plain = Mode(unscented=method == "ukf")
     mode = plain._replace(exact=not _is_all_noisy(problem), dtype=features.dtype)
+    mode = mode._replace(style="loops")  # An array library pays for each statement.
     if features.compiled:
         mode = mode._replace(branches=not is_tested)
         mode = mode._replace(style=_style(space, mode))

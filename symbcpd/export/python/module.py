@@ -134,7 +134,7 @@ class PythonModule:
         return lines
 
     def _prepare(self) -> list[str]:
-        arguments, constants, program, faults = self.library.coefficients
+        arguments, constants, program, faults, _ = self.library.coefficients
         labels = {each.tensor: each.label for each in arguments}
         labels |= {tensor: f"[{at}] {tensor.name}" for at, tensor in enumerate(constants)}
         return [

@@ -257,8 +257,8 @@ def write_smoother(
 
 def gradient(space: StateSpace, mode: Mode) -> Program:
     """The derivative of the filter's log-likelihood in each parameter, by reverse mode through its steps."""
-    rows = len(space.state) + len(space.readings)
-    forward = Forward(space, mode._replace(style="scalars" if rows <= MOST_AS_SCALARS else "arrays"))
+    is_small = len(space.state) + len(space.readings) <= MOST_AS_SCALARS and mode.style != "loops"
+    forward = Forward(space, mode._replace(style="scalars" if is_small else "arrays", branches=False))
     write, carried = forward.write, forward.carried
     histories = {each: Tensor(f"all {each.name}", each.shape, rows=True) for each in carried}
     later = {each: Tensor(f"later {each.name}", each.shape) for each in carried}

@@ -101,6 +101,7 @@ class CFunction:
         """For each value without a name, the buffers in its text that may change."""
         self._headings, self._heading = headings or {}, ""
         self._loops: list[str] = []
+        self._members = {each.name: place.name.rpartition(">")[2] for each, place in places.items()}
 
         by_name = {tensor.name: tensor for tensor in (*lowered.program.tensors, *places)}
         buffers = (*lowered.buffers, *lowered.inputs, *lowered.outputs)
@@ -115,7 +116,7 @@ class CFunction:
             with_counters([*lowered.prelude, *lowered.body]), {lowered.arguments[0]: (1, 2**63)}
         )
         kept = set(self._places)
-        body = merged(pruned(promoted(body, kept), kept)[0], kept)
+        body = merged(pruned(promoted(without_copies(body, kept), kept), kept)[0], kept)
         body, used = pruned(promoted(without_copies(body, kept), kept), kept)
         self._uses = Counter(operand for each in walk(body) for operand in operands_of(each))
         self._stored = {each.buffer for each in walk(body) if isinstance(each, Store)}
@@ -138,7 +139,7 @@ class CFunction:
         for buffer in sorted(
             (x for x in lowered.buffers if x in used - kept), key=lambda x: x.role == "rows"
         ):
-            name, kind = self._names(buffer, buffer.name), syntax.types[buffer.kind]
+            name, kind = self._names(buffer, self._label(buffer.name)), syntax.types[buffer.kind]
             size = buffer.size * (syntax.size if buffer.kind == "real" else 8)
             if buffer.role == "constant":
                 declarations += syntax.array(
@@ -170,6 +171,11 @@ class CFunction:
                 if self.lines[-2][-1] == ";"
                 else self.lines[-2:]
             )
+
+    def _label(self, name: str) -> str:
+        """A table is named after the place of the parameter that it is made from."""
+        source, table, number = name.rpartition("_table")
+        return self._members.get(source, source) + table + number
 
     def _in_work(self, buffer: Buffer, name: str) -> str:
         start = f"work + {self.fixed}" if self.fixed else "work"
@@ -274,7 +280,7 @@ class CFunction:
         unnamed = _NAMES.get(
             op, "holds" if value.kind == "truth" else "part" if isinstance(instruction, Compute) else op
         )
-        self._texts[value] = Text(name := self._names(value, value.name or unnamed))
+        self._texts[value] = Text(name := self._names(value, self._label(value.name) or unnamed))
         return statement(f"const {self._syntax.types[value.kind]} {name} = {text.source};")
 
     def _text(self, operand: Operand) -> Text:

@@ -45,6 +45,7 @@ _MATHEMATICAL = {
     1.772453850905516: ("ROOT_PI", "sqrt(pi)"),
     0.5641895835477563: ("INVERSE_ROOT_PI", "1 / sqrt(pi)"),
     math.log(2): ("LOG_TWO", "log(2)"),
+    math.log(2) / 2: ("LOG_ROOT_TWO", "log(2) / 2"),
     math.sqrt(2): ("ROOT_TWO", "sqrt(2)"),
     math.sqrt(0.5): ("ROOT_HALF", "sqrt(1/2)"),
     math.e: ("EXP_ONE", "e"),
@@ -162,7 +163,7 @@ def statement(text: str) -> list[str]:
     wrapper = TextWrapper(
         WIDTH - 4, subsequent_indent=" " * 8, break_long_words=False, break_on_hyphens=False
     )
-    breakable = re.sub("\0(?=([-+?:]|&&|[|][|])\0)(?![^][]*[]])", " ", text.replace(" ", "\0"))
+    breakable = re.sub("((?<=,)\0|\0(?=([-+?:]|&&|[|][|])\0))(?![^][]*[]])", " ", text.replace(" ", "\0"))
     return [line.replace("\0", " ") for line in wrapper.wrap(breakable)]
 
 

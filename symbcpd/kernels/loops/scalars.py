@@ -169,6 +169,8 @@ class _Ranges:
         if first.kind != "integer" or len(others) != 1:
             return None
         (a, b), (c, d) = map(self.of, compute.operands)
+        if op in ("add", "sub") and c == d == 0:
+            return first
         if op == "clamp" and a >= 0 and b <= c:
             return first
         if op == "min" and (b <= c or d <= a):

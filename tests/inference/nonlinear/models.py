@@ -63,3 +63,41 @@ def network(size, sensors=3, seed=0):
         )
 
     return model(values, X=x, Z=z), values, twin
+
+
+def walk(cpd="Normal(a*X[t-1], q)", **keys):
+    return {"parents": ["X[t-1]"], "cpd": cpd, **(keys or {"initial": "Normal(1, 2)"})}
+
+
+SENSOR = {"parents": ["X"], "cpd": "Normal(X, r)"}
+LINEAR = {
+    "prior": {"X": walk(prior="Normal(a, r)"), "Y": SENSOR},
+    "stationary lags": {
+        "X": walk("Normal(a*X[t-1] - X[t-2]/4 + 1, q)", initial="stationary")
+        | {"parents": ["X[t-1]", "X[t-2]"]},
+        "Y": SENSOR,
+    },
+    "initial lags": {
+        "X": walk("Normal(a*X[t-1] - X[t-3]/4, q)") | {"parents": ["X[t-1]", "X[t-3]"]},
+        "Y": SENSOR,
+    },
+    "generations, one without noise": {
+        "X": walk(),
+        "B": {"parents": ["X"], "cpd": "Normal(3*a*X + 1, 0)"},
+        "C": {"parents": ["B", "C[t-1]"], "initial": "Normal(B, 1)", "cpd": "Normal(C[t-1]/2 + B, q)"},
+        "Y": {"parents": ["C", "X[t-1]"], "initial": "Normal(C, 1)", "cpd": "Normal(C - X[t-1], r)"},
+        "Leaf": {"parents": ["C[t-2]"], "initial": "Normal(0, 1)", "cpd": "Normal(2*C[t-2], 1)"},
+    },
+    "an observed parent": {
+        "X": walk(),
+        "Y": {"parents": ["X", "Y[t-1]"], "initial": "given", "cpd": "Normal(X + a*Y[t-1], r)"},
+    },
+    "a sensor without noise": {"X": walk(), "Y": {"parents": ["X"], "cpd": "Normal(r*X, 0)"}},
+    "finite parents": {
+        "S": {"states": [-1, 2], "cpd": ["a", "1 - a"]},
+        "H": {"states": 2, "parents": ["S"], "cpd": [[0.5, 0.5], [0.1, 0.9]]},
+        "X": walk("Normal(a*X[t-1] + S, q)") | {"parents": ["X[t-1]", "S"]},
+        "Y": {"parents": ["X", "S"], "cpd": ["Normal(X, r)", "Normal(2*X, q)"]},
+    },
+    "static": {"X": {"cpd": "Normal(a, q)"}, "Y": SENSOR},
+}

@@ -9,7 +9,15 @@ from numpy.testing import assert_allclose
 
 import symbcpd as sc
 from symbcpd.cli.main import main
-from tests.inference.nonlinear.models import model, network, radar_readings, textbook_tracker, tracker
+from tests.inference.nonlinear.models import (
+    LINEAR,
+    model,
+    network,
+    radar_readings,
+    textbook_tracker,
+    tracker,
+    walk,
+)
 from tests.oracles import nonlinear as textbook
 
 slow = pytest.mark.slow
@@ -122,44 +130,6 @@ def test_scalar_nodes_with_an_input_and_an_angle(method, sensor, unit):
     loglik, means, covariances = textbook.smoothed(twin, readings, method)
     found = pendulum.smooth({"U": pushes, "Y": unit * readings}, method=method, backend="numpy")
     assert_as_textbook(found, (loglik - 4 * np.log(unit), means[:, 1], covariances[:, 1, 1]), "Rate")
-
-
-def walk(cpd="Normal(a*X[t-1], q)", **keys):
-    return {"parents": ["X[t-1]"], "cpd": cpd, **(keys or {"initial": "Normal(1, 2)"})}
-
-
-SENSOR = {"parents": ["X"], "cpd": "Normal(X, r)"}
-LINEAR = {
-    "prior": {"X": walk(prior="Normal(a, r)"), "Y": SENSOR},
-    "stationary lags": {
-        "X": walk("Normal(a*X[t-1] - X[t-2]/4 + 1, q)", initial="stationary")
-        | {"parents": ["X[t-1]", "X[t-2]"]},
-        "Y": SENSOR,
-    },
-    "initial lags": {
-        "X": walk("Normal(a*X[t-1] - X[t-3]/4, q)") | {"parents": ["X[t-1]", "X[t-3]"]},
-        "Y": SENSOR,
-    },
-    "generations, one without noise": {
-        "X": walk(),
-        "B": {"parents": ["X"], "cpd": "Normal(3*a*X + 1, 0)"},
-        "C": {"parents": ["B", "C[t-1]"], "initial": "Normal(B, 1)", "cpd": "Normal(C[t-1]/2 + B, q)"},
-        "Y": {"parents": ["C", "X[t-1]"], "initial": "Normal(C, 1)", "cpd": "Normal(C - X[t-1], r)"},
-        "Leaf": {"parents": ["C[t-2]"], "initial": "Normal(0, 1)", "cpd": "Normal(2*C[t-2], 1)"},
-    },
-    "an observed parent": {
-        "X": walk(),
-        "Y": {"parents": ["X", "Y[t-1]"], "initial": "given", "cpd": "Normal(X + a*Y[t-1], r)"},
-    },
-    "a sensor without noise": {"X": walk(), "Y": {"parents": ["X"], "cpd": "Normal(r*X, 0)"}},
-    "finite parents": {
-        "S": {"states": [-1, 2], "cpd": ["a", "1 - a"]},
-        "H": {"states": 2, "parents": ["S"], "cpd": [[0.5, 0.5], [0.1, 0.9]]},
-        "X": walk("Normal(a*X[t-1] + S, q)") | {"parents": ["X[t-1]", "S"]},
-        "Y": {"parents": ["X", "S"], "cpd": ["Normal(X, r)", "Normal(2*X, q)"]},
-    },
-    "static": {"X": {"cpd": "Normal(a, q)"}, "Y": SENSOR},
-}
 
 
 @pytest.mark.parametrize(

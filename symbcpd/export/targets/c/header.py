@@ -40,7 +40,9 @@ class Interface:
             [*types, *statics, "next", "loglik", "steps", "is_valid", "before", "term", "i"]
         )
         self.places = {
-            tensor: member_of("model", self._members(tensor, tensor.name), tensor)
+            tensor: member_of(
+                "model", self._members(tensor, library.coefficients.names.get(tensor, tensor.name)), tensor
+            )
             for tensor in library.coefficients.program.outputs
         }
         self.faults = [*library.coefficients.faults, *[_ZERO_LOST] * bool(library.zeros)]

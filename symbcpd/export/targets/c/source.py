@@ -57,7 +57,7 @@ class Source(Interface):
         return [f"const {self.prefix}_parameters {self.prefix}_defaults = {{", *indent(values or ["0"]), "};"]
 
     def _prepare(self) -> list[str]:
-        arguments, constants, program, _ = self.library.coefficients
+        arguments, constants, program, *_ = self.library.coefficients
         names, syntax, lines = Identifiers(), self.syntax, []
         places = self.places | {tensor: Place(names(tensor, tensor.name)) for tensor in constants}
         for label, tensor, *_ in arguments:
