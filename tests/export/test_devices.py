@@ -29,7 +29,14 @@ slow = pytest.mark.slow
 NAN = math.nan
 POSITIONS = "Normal([X[0], X[1]], r)"
 TRACKERS = [(POSITIONS, None), (RADAR, "ekf")]
-CORTEX_M4 = "arm-none-eabi-gcc -Os -mcpu=cortex-m4 -mthumb -mfloat-abi=hard -mfpu=fpv4-sp-d16".split()
+CORTEX_M4 = [
+    "arm-none-eabi-gcc",
+    "-Os",
+    "-mcpu=cortex-m4",
+    "-mthumb",
+    "-mfloat-abi=hard",
+    "-mfpu=fpv4-sp-d16",
+]
 
 
 def assert_moments(found, loglik, means, covariances, tolerance=1e-10):
