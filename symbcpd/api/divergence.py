@@ -50,7 +50,8 @@ def kl(
     `certify` asks for proved bounds, `lower` and `upper`. `method="mpmath"` sums the same rules in mpmath.
     `unit` is "nats" or "bits".
     With symbolic parameters the result has only `expr`. Gaussian mixtures in three dimensions or more get
-    few digits, and the result says so; any other shortfall is an error that says how many were reached.
+    three digits, or up to six if asked, with an `error`;
+    any other shortfall is an error that says how many were reached.
 
     >>> kl("Normal(0, 1)", "Mixture([0.5, 0.5], [Normal(-1, 1), Normal(1, 1)])", digits=20).text
     '0.12543279250856202590'

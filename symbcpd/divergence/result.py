@@ -64,6 +64,8 @@ class Divergence:
     """For the largest of several divergences, the values of the continuous parents that were tried."""
     unit: str = "nats"
     """Either "nats" or "bits"; empty for Hellinger's distance and the total variation, which have none."""
+    error: Any = None
+    """How far off a sampled `value` may be; None for any other."""
     # These two and `closed` derive `proof`, `leading` and `expr` on first use.
     proving: Callable[[], Closed] | None = field(default=None, repr=False, compare=False)
     first_order: Callable[[], sp.Expr | None] | None = field(default=None, repr=False, compare=False)
@@ -120,6 +122,7 @@ class Divergence:
         found = replace(
             self, value=converted(self.value), lower=lower, upper=upper, closed=closed, unit="bits"
         )
+        found = replace(found, error=converted(self.error))
         if self.digits < digits:
             return found
         is_enclosed = self.guarantee == "bounded"
@@ -157,6 +160,7 @@ class Divergence:
             "leading": None if self.leading is None else write(self.leading),
             "lower": None if self.lower is None else bound_text(self.lower, places, up=False),
             "upper": None if self.upper is None else bound_text(self.upper, places, up=True),
+            **({} if self.error is None else {"error": bound_text(self.error, 2, up=True)}),
             "unit": self.unit,
             "method": self.method,
             "guarantee": self.guarantee,
@@ -249,6 +253,10 @@ class TrialValue(NamedTuple):
         """How many significant digits the ball fixes."""
         if not self.ball.is_finite() or self.ball.contains(0):
             return 0
+        if self.limit and not self.proved and self.ball.rad() > 0:  # its error is under half the last digit
+            return max(
+                0, math.floor(float((abs(self.ball.mid()) / self.ball.rad() / 2).log()) / math.log(10))
+            )
         return min(MAX_DIGITS + 9, max(0, math.floor((self.ball.rel_accuracy_bits() - 2) * math.log10(2))))
 
 
@@ -347,6 +355,7 @@ def _as_trial(found: Divergence) -> TrialValue:
     if found.lower is not None and (found.guarantee != "estimated" or found.value is None):
         return TrialValue(arb(found.lower).union(arb(found.upper)), found.method, limit=limit)
     ball = arb.nan() if found.value is None else arb(found.value) * arb(1, arb(10) ** -found.digits / 2)
+    ball = ball if found.error is None else arb(found.value) + arb(0, found.error)
     return TrialValue(ball, found.method, proved=False, limit=limit)
 
 
@@ -391,4 +400,6 @@ def _result(found: TrialValue, request: PrecisionRequest) -> Divergence:
     method = found.method + (" in mpmath" if found.in_mpmath is not None else "")
     is_short = digits < request.digits
     guarantee: Guarantee = ("bounded" if is_short else "enclosed") if found.proved else "estimated"
-    return Divergence(value, digits, method, guarantee, Closed, lower, upper, found.limit if is_short else "")
+    reason = found.limit if is_short else ""
+    error = to_mpf(found.ball.rad()) if found.limit and digits and not found.proved else None
+    return Divergence(value, digits, method, guarantee, Closed, lower, upper, reason, error=error)

@@ -175,6 +175,9 @@ def _is_invertible(covariance: sp.ImmutableMatrix) -> bool:
 def projected(shares: Shares[Normal]) -> Shares[Normal]:
     """The parts projected on the directions in which they differ: a sufficient statistic, so KL is kept."""
     first, *others = shares
+    apart = (normal.covariance - first.covariance for normal in others)
+    if any(not each.free_symbols and _is_invertible(each) for each in apart):
+        return shares  # Then the precisions differ in every direction too.
     precisions = {normal: inverted(normal.covariance)[0] for normal in shares}
     stacked, base = sp.zeros(0, first.size), precisions[first]
     for normal in others:

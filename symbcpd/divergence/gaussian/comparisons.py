@@ -14,7 +14,6 @@ from symbcpd.divergence.gaussian.algebra import Normal, QuadraticForm, by_subspa
 from symbcpd.divergence.gaussian.mixtures import GaussiansInSpace
 from symbcpd.divergence.gaussian.pairs import GaussianPair
 from symbcpd.divergence.gaussian.plane import power_integral
-from symbcpd.divergence.gaussian.space import by_sampling
 from symbcpd.divergence.integrands.base import Term
 from symbcpd.divergence.integrands.log_ratios import GENERALISED_KL
 from symbcpd.divergence.integrands.powers import Overlap, PowerGap, ShannonGap, ShannonOverlap
@@ -81,7 +80,9 @@ class MixturesInSpace(Comparison):
         if isinstance(term, Overlap) and self.size == 2:
             return power_integral(self.shares, term, bits, known, self.request)
         limit = f"for these Gaussians in {self.size} dimensions no rule here gives more digits"
-        ball = by_sampling(self.shares, self.request.deadline, lambda p, q: in_floats(term, p, q))
+        from symbcpd.divergence.gaussian.sampled.estimate import by_sampling
+
+        ball = by_sampling(self.shares, self.request, lambda p, q: in_floats(term, p, q))
         return TrialValue(ball, "quasi-Monte Carlo", proved=False, limit=limit)
 
     def _to_middle(self, side: int, bits: int) -> TrialValue:

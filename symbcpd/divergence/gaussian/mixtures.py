@@ -12,7 +12,7 @@ from symbcpd.divergence import tables
 from symbcpd.divergence.gaussian.algebra import Normal, by_subspace, divergence_formula, projected
 from symbcpd.divergence.gaussian.line import GaussianTerm, log_ratio_integral
 from symbcpd.divergence.gaussian.moments import Contamination
-from symbcpd.divergence.gaussian.space import by_sampling, jensen_bounds, plane_integral
+from symbcpd.divergence.gaussian.space import jensen_bounds, plane_integral
 from symbcpd.divergence.result import Divergence, PrecisionRequest, TrialValue, added, ends
 from symbcpd.divergence.scalar import ScalarMixtures
 from symbcpd.divergence.shares import Infinite, Shares
@@ -116,8 +116,9 @@ class GaussiansInSpace:
                 return leak._replace(limit=limit)
         if size == 2:
             return plane_integral(group, bits * math.log(2) - 1, self.request).plus(group.surplus())
-        ball = by_sampling(group, self.request.deadline)
-        return TrialValue(ball, "quasi-Monte Carlo", proved=False, limit=limit).plus(group.surplus())
+        from symbcpd.divergence.gaussian.sampled.estimate import by_sampling
+
+        return TrialValue(by_sampling(group, self.request), "quasi-Monte Carlo", proved=False, limit=limit)
 
 
 def with_bounds(found: Divergence, bounds: arb | None, least: float = -math.inf) -> Divergence:
@@ -127,5 +128,7 @@ def with_bounds(found: Divergence, bounds: arb | None, least: float = -math.inf)
         return found
     ball = None if found.value is None else arb(found.value) * arb(1, arb(10) ** -found.digits)
     if bounds is not None and (ball is None or not ball.overlaps(bounds)):
-        found = replace(found, value=None, digits=0, guarantee="bounded", method="Jensen's inequality")
+        found = replace(
+            found, value=None, error=None, digits=0, guarantee="bounded", method="Jensen's inequality"
+        )
     return replace(found, lower=max(lower, mpmath.mpf(least)), upper=upper)

@@ -1,11 +1,11 @@
 """The integral of p log(p/q) between Gaussian mixtures in two dimensions or more.
 
 In two it is an iterated integral: on each line both are mixtures again, so the inner integral is `line`'s,
-and the outer rule is adaptive Clenshaw-Curtis. In more, quasi-Monte Carlo gives a few digits, within bounds.
+and the outer rule is adaptive Clenshaw-Curtis. In more there are proved bounds, and `sampled` gives digits.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -18,7 +18,6 @@ from symbcpd.divergence.gaussian.line import GaussianTerm, cuts_across, log_rati
 from symbcpd.divergence.result import PrecisionRequest, TrialValue
 from symbcpd.divergence.shares import Shares
 from symbcpd.errors import LimitError
-from symbcpd.quadrature.errors import Deadline
 from symbcpd.quadrature.rules import sampled_integral
 from symbcpd.symbolic.balls import precision, to_mpf
 
@@ -27,10 +26,7 @@ from symbcpd.symbolic.balls import precision, to_mpf
 _ROTATION = arb_mat([[0.875, 0.46875], [-0.46875, 0.875]])
 _NARROW = 1 / 8
 _WHITENING_BITS = 1024  # for covariances that are all but singular
-_SCRAMBLES, _LOG_POINTS = 16, 14
-_STANDARD_ERRORS = 8
-
-FloatTerm = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of log p and log q
+_VARIATIONAL_ROUNDS = 20
 
 
 class _Gaussian2d(NamedTuple):
@@ -115,7 +111,7 @@ def jensen_bounds(shares: Shares[Normal]) -> arb:
     origin = next(iter(shares)).mean
     forms = [QuadraticForm.in_balls(normal, origin) for normal in shares]
     p, q, _ = zip(*shares.balls(), strict=True)
-    low = high = arb(0)
+    low, high, rows = arb(0), arb(0), []
     for weight, normal, own in zip(p, shares, forms, strict=True):
         if weight.is_zero():
             continue
@@ -130,46 +126,42 @@ def jensen_bounds(shares: Shares[Normal]) -> arb:
         low += weight * (_dot(p, exp_minus_kl).log() - most_q)
         # The mean over parts of log(p / part) is bounded through Bhattacharyya's coefficients.
         high += weight * (_dot(p, bhattacharyya).log() - _dot(q, exp_minus_kl).log())
-    return low.union(high)
+        rows.append((weight, exp_minus_kl))
+    low = low.max(-shares.surplus()) if low.is_finite() else -shares.surplus()
+    return low.union(min(high.upper(), _variational_bound(rows, q), key=_or_infinity))
+
+
+def _or_infinity(bound: arb) -> arb:
+    return bound if bound.is_finite() else arb.pos_inf()
+
+
+def _variational_bound(rows: list[tuple[arb, list[arb]]], q: Sequence[arb]) -> arb:
+    """Hershey and Olsen's upper bound, which is small where p and q have nearly the same parts.
+
+    Each row is a part of p: its weight, and exp(-KL) to every part. Each part of q is shared out among
+    those, in any way at all, and the log-sum inequality does the rest.
+    """
+    p, near = (np.array(each, dtype=object) for each in zip(*rows, strict=True))
+
+    def bound(shares: np.ndarray) -> tuple[arb, np.ndarray]:
+        shares = np.frompyfunc(arb.mid, 1, 1)(shares)
+        parts = (
+            near
+            * shares
+            * [w / total if total > 0 else arb(0) for w, total in zip(q, shares.sum(axis=0), strict=True)]
+        )
+        totals = parts.sum(axis=1)
+        return _dot(list(p), [(a / b).log() for a, b in zip(p, totals, strict=True)]).upper(), parts * (
+            p / totals
+        )[:, None]
+
+    middles = np.frompyfunc(arb.mid, 1, 1)(near)
+    nearest = np.where(np.arange(len(p))[:, None] == middles.argmax(axis=0), arb(1), arb(0))
+    shares = p[:, None] * near
+    for _ in range(_VARIATIONAL_ROUNDS):
+        found, shares = bound(shares)
+    return min(found, bound(nearest)[0], key=_or_infinity)
 
 
 def _dot(weights: Sequence[arb], values: list[arb]) -> arb:
     return sum((weight * value for weight, value in zip(weights, values, strict=True)), arb(0))
-
-
-def by_sampling(shares: Shares[Normal], deadline: Deadline, term: FloatTerm | None = None) -> arb:
-    """The integral of p log(p/q) by scrambled Sobol points in each part of p, ± eight standard errors.
-
-    For the integral of another `term`, which p + q must bound, the points are drawn from p + q.
-    """
-    from scipy.special import logsumexp, ndtri
-    from scipy.stats.qmc import Sobol
-
-    def floats(matrix: arb_mat) -> np.ndarray:
-        return np.array([list(map(float, row)) for row in matrix.tolist()])
-
-    logs_of = [[-np.inf if w == 0 else float(w.log()) for w in row[:2]] for row in shares.balls()]
-    log_p, log_q = np.array(logs_of).T[:, :, None]
-    roots = [np.linalg.cholesky(floats(balls(normal.covariance))) for normal in shares]
-    log_constants = np.array([[-np.log(np.diag(root)).sum()] for root in roots])
-    size, totals, rare = len(roots[0]), np.zeros(_SCRAMBLES), 0.0
-    drawn = log_p if term is None else np.logaddexp(log_p, log_q)
-    for normal, root, weight in zip(shares, roots, np.exp(drawn[:, 0]), strict=True):
-        if not weight:
-            continue
-        offsets = np.array([floats(balls(normal.mean - other.mean)) for other in shares])
-        scales, shifts = np.linalg.solve(roots, root[None]), np.linalg.solve(roots, offsets)
-        for scramble in range(_SCRAMBLES):
-            deadline.check()
-            z = ndtri(Sobol(size, seed=scramble).random_base2(_LOG_POINTS).T + 2.0**-31)
-            squares = [np.square(a @ z + b).sum(axis=0) for a, b in zip(scales, shifts, strict=True)]
-            logs = log_constants - np.array(squares) / 2
-            ratios = logsumexp(logs + log_p, axis=0) - logsumexp(logs + log_q, axis=0)
-            if term is not None:
-                ratios = term(-np.logaddexp(0, -ratios), -np.logaddexp(0, ratios))
-            totals[scramble] += weight * ratios.mean()
-            rare += weight * max(1, ratios.std())
-    # What lies where no point fell does not show in the spread.
-    unseen = rare / _SCRAMBLES * 4 / (_SCRAMBLES << _LOG_POINTS)
-    error = _STANDARD_ERRORS * totals.std(ddof=1) / _SCRAMBLES**0.5 + unseen
-    return arb(totals.mean(), error + 1e-15 * max(map(np.linalg.cond, roots)) ** 2 * abs(totals.mean()))
