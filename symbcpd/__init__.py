@@ -20,6 +20,7 @@ from symbcpd.garbage import importing
 if TYPE_CHECKING:
     from symbcpd.api.certificates import verify
     from symbcpd.api.claim_files import Proofs, prove_file
+    from symbcpd.api.comparison import DivergenceReport, compare
     from symbcpd.api.divergence import (
         Divergence,
         as_text,
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "certificates": ("verify",),
     "claim_files": ("Proofs", "prove_file"),
+    "comparison": ("DivergenceReport", "compare"),
     "divergence": (
         "Divergence",
         "as_text",
@@ -88,6 +90,7 @@ __all__ = [
     "DataError",
     "DataWarning",
     "Divergence",
+    "DivergenceReport",
     "Error",
     "Evaluation",
     "Explained",
@@ -118,6 +121,7 @@ __all__ = [
     "UnifiedDensity",
     "UnifiedNetwork",
     "as_text",
+    "compare",
     "cross_entropy",
     "entropy",
     "evaluate",

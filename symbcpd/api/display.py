@@ -14,7 +14,7 @@ from symbcpd.api.arguments import checked
 from symbcpd.caching import cached_property
 from symbcpd.errors import Error
 from symbcpd.formats.index import as_arrow, as_pandas, cells, is_unnamed
-from symbcpd.formats.output import ColumnGroup, check_destination, replacing
+from symbcpd.formats.output import ColumnGroup, check_destination, replacing, to_json
 from symbcpd.network.observations import Observations
 from symbcpd.progress import waiting
 from symbcpd.report.document import Block, Chart, DocumentTable, Paragraph, Section
@@ -71,6 +71,47 @@ def save_document(document: Section, path: str | os.PathLike[str]) -> None:
     content = getattr(import_module(f"symbcpd.report.{module}"), function)(document)
     with replacing(path, "report") as file:
         file.write(content.rstrip("\n").encode(errors="replace") + b"\n")
+
+
+@checked
+class SavedReport(Displayed):
+    """A document that also saves to a file."""
+
+    _ENDINGS: tuple[str, ...] = (".html", ".md", ".tex", ".txt", ".json")
+
+    def _document(self, pictures: bool = False, folds: bool = False) -> Section:
+        raise NotImplementedError
+
+    def to_dict(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def blocks(self) -> list[Block]:
+        return [self._document()]
+
+    @waiting("Writing")
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it in the format that the name's ending says. The file appears whole or not at all."""
+        content = self._text(ending_of(path, type(self)))
+        with replacing(path, "report") as file:
+            file.write(content.encode(errors="replace"))
+
+    def _text(self, ending: str) -> str:
+        if ending == ".json":
+            return to_json(self.to_dict()).decode() + "\n"
+        if ending in (".md", ".txt"):
+            return self._repr_markdown_() if ending == ".md" else f"{self}\n"
+        from symbcpd.report import html, tex
+
+        is_page = ending == ".html"
+        return (html.page if is_page else tex.article)(self._document(pictures=True, folds=is_page))
+
+
+def ending_of(path: str | os.PathLike[str], kind: type[SavedReport] = SavedReport) -> str:
+    """The format that a path's ending names, such as ".html"; an error if such a report has none."""
+    ending = {".htm": ".html", ".markdown": ".md"}.get(suffix := Path(path).suffix.lower(), suffix)
+    if ending not in kind._ENDINGS:
+        raise Error(f"{path}: its ending names no format of a report. Use one of {', '.join(kind._ENDINGS)}.")
+    return ending
 
 
 def frame(columns: Mapping[str, Any], index: Any) -> "pandas.DataFrame":

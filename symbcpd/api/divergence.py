@@ -85,7 +85,7 @@ def renyi(
     inf (exact; toward oo, q falls so fast that the integral diverges)
     """
     return measured(
-        measures.renyi(_order(order)), p, q, PrecisionRequest.of(digits, certify, method, seconds), unit
+        measures.renyi(read_order(order)), p, q, PrecisionRequest.of(digits, certify, method, seconds), unit
     )
 
 
@@ -246,17 +246,21 @@ def mutual_information(
     )
 
 
+def check_unit(unit: str) -> None:
+    if not isinstance(unit, str) or unit not in UNITS:
+        raise Error(f'the unit {unit!r:.40} is unknown. Use "nats" or "bits".')
+
+
 def in_unit(
     compute: Callable[[PrecisionRequest], Divergence], request: PrecisionRequest, unit: str
 ) -> Divergence:
-    if not isinstance(unit, str) or unit not in UNITS:
-        raise Error(f'the unit {unit!r:.40} is unknown. Use "nats" or "bits".')
+    check_unit(unit)
     if unit == "nats":
         return compute(request)
     return compute(request._replace(digits=request.digits + _GUARD_DIGITS)).in_bits(request.digits)
 
 
-def _order(given: Any) -> sp.Expr:
+def read_order(given: Any) -> sp.Expr:
     order = None
     if isinstance(given, str | float | sp.Basic) and given in (math.inf, sp.oo, "inf", "oo"):
         return sp.oo

@@ -1,20 +1,17 @@
 """`Model.report`, and the `Report` that it returns."""
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from symbcpd.api.arguments import checked
-from symbcpd.api.display import Displayed
+from symbcpd.api.display import SavedReport
 from symbcpd.errors import Error
 from symbcpd.formats.models import example_paths, read_layout
-from symbcpd.formats.output import replacing, to_json
 from symbcpd.network.ancestry import usually_observed
 from symbcpd.progress import waiting
-from symbcpd.report.document import Block
+from symbcpd.report.document import Section
 from symbcpd.report.fields import fields
 from symbcpd.report.findings import Findings, ReportOptions, compare_with_paper, examine, examine_whole
 from symbcpd.report.model import document
@@ -22,8 +19,6 @@ from symbcpd.report.paper import PRINTED
 
 if TYPE_CHECKING:
     from symbcpd.api.model import Model
-
-_ENDINGS = (".html", ".md", ".tex", ".txt", ".json")
 
 
 @waiting("Reporting")
@@ -80,43 +75,18 @@ def _several(value: Any, vector: bool = False) -> Sequence[Any]:
 
 
 @checked
-class Report(Displayed):
+class Report(SavedReport):
     """What `Model.report` returns. It prints as text, is typeset in a notebook, and saves to a file."""
 
     def __init__(self, findings: Findings) -> None:
         self._findings = findings
 
-    def blocks(self) -> list[Block]:
-        return [document(self._findings)]
+    def _document(self, pictures: bool = False, folds: bool = False) -> Section:
+        return document(self._findings, pictures, folds)
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         return fields(self._findings)
 
-    @waiting("Writing")
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write it in the format that the name's ending says. The file appears whole or not at all."""
-        content = self._text(ending_of(path))
-        with replacing(path, "report") as file:
-            file.write(content.encode(errors="replace"))
-
-    def _text(self, ending: str) -> str:
-        if ending == ".json":
-            return to_json(self.to_dict()).decode() + "\n"
-        if ending in (".md", ".txt"):
-            return self._repr_markdown_() if ending == ".md" else f"{self}\n"
-        from symbcpd.report import html, tex
-
-        is_page = ending == ".html"
-        return (html.page if is_page else tex.article)(document(self._findings, True, folds=is_page))
-
     def __repr__(self) -> str:
         return f"<report on {', '.join(found.node.name for found in self._findings.nodes):.200}>"
-
-
-def ending_of(path: str | os.PathLike[str]) -> str:
-    """The format that a path's ending names, such as ".html"; an error if there is none."""
-    ending = {".htm": ".html", ".markdown": ".md"}.get(suffix := Path(path).suffix.lower(), suffix)
-    if ending not in _ENDINGS:
-        raise Error(f"{path}: its ending names no format of a report. Use one of {', '.join(_ENDINGS)}.")
-    return ending

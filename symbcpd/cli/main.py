@@ -29,6 +29,10 @@ COMMANDS = {  # Each command's module in this folder, and its summary.
     "normalise": ("proofs", "derive and prove a normalising coefficient"),
     "verify": ("verify", "check a certificate again, without any search"),
     "kl": ("divergence", "compute KL(P || Q) or another divergence, to any number of digits"),
+    "compare": (
+        "comparison",
+        "compute a matrix of divergences, for several distributions or a file of pairs",
+    ),
     "entropy": ("divergence", "compute the entropy of a distribution, to any number of digits"),
     "loglik": ("series", "compute the log-likelihood of the data"),
     "filter": ("series", "infer each hidden node at each step, given the data so far"),
@@ -153,6 +157,7 @@ def _check_outputs(args: argparse.Namespace) -> None:
         return
     # `fit` may save a model over the file that it came from.
     inputs = [given.get("data"), given.get("inputs"), args.command != "fit" and given.get("model")]
+    inputs += given["given"] if args.command == "compare" else []
     for path, source in product(filter(None, (output, plot)), filter(None, inputs)):
         if _is_same(source, path) and os.path.isfile(expanduser(source)):
             raise Error(f"{path}: the result would overwrite an input. Choose another path.")

@@ -40,7 +40,7 @@ def configure(parser: argparse.ArgumentParser, command: str) -> None:
 
 
 def _report(args: argparse.Namespace) -> None:
-    from symbcpd.api.report import ending_of
+    from symbcpd.api.display import ending_of
 
     if args.model is None and len(args.width) > 1:
         args.model = args.width.pop()  # `--width 0.5 MODEL`

@@ -22,6 +22,17 @@ def from_file(path: str, wanted: Callable[[str], bool] | None) -> DataTable:
 
     Columns that are not `wanted` may be left out.
     """
+    content = content_of(path)
+    # A text file may begin with the same four letters, but it has no zero bytes.
+    if content.startswith(b"PAR1") and b"\0" in content:
+        return _from_parquet(content, wanted)
+    from symbcpd.formats.csv import parse
+
+    return parse(content, wanted)
+
+
+def content_of(path: str) -> bytes:
+    """A file's bytes, unpacked if it is gzipped; for "-", standard input's."""
     try:
         content = sys.stdin.buffer.read() if path == "-" else Path(path).expanduser().read_bytes()
         if content.startswith(GZIP):
@@ -33,12 +44,7 @@ def from_file(path: str, wanted: Callable[[str], bool] | None) -> DataTable:
     except (OSError, ValueError, RuntimeError) as error:
         cause = getattr(error, "strerror", None) or error
         raise DataError(f"cannot read the file ({cause}). Check its path.") from None
-    # A text file may begin with the same four letters, but it has no zero bytes.
-    if content.startswith(b"PAR1") and b"\0" in content:
-        return _from_parquet(content, wanted)
-    from symbcpd.formats.csv import parse
-
-    return parse(content, wanted)
+    return content
 
 
 def _from_parquet(content: bytes, wanted: Callable[[str], bool] | None) -> DataTable:

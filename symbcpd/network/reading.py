@@ -15,7 +15,7 @@ import sympy as sp
 from symbcpd.errors import FormulaError, LimitError, ModelError, located
 from symbcpd.network.constraints import checked
 from symbcpd.network.cpds import MAX_ENTRIES, Cpd
-from symbcpd.network.distributions.base import Distribution
+from symbcpd.network.distributions.base import Categorical, Distribution
 from symbcpd.network.distributions.families import FAMILIES
 from symbcpd.network.distributions.vectors import VECTOR_FAMILIES
 from symbcpd.network.entries import EntryReader
@@ -98,6 +98,8 @@ def read_distribution(given: Any) -> Distribution:
     text = given if isinstance(given, str) else as_text(given)
     found = DistributionReader(names).read(text)
     with located(excerpt(text)):
+        if isinstance(found, np.ndarray) and found.ndim == 1 and all(isinstance(p, sp.Expr) for p in found):
+            found = Categorical.of(found)
         if isinstance(found, sp.Expr):
             symbols = found.free_symbols
             variables = symbols if len(symbols) == 1 else {symbol for symbol in symbols if str(symbol) == "x"}

@@ -48,6 +48,7 @@ CALLS = {
     },
     "finite.mutual_information": {"x": "Rain[0]", "y": "Umbrella[0]"},
     "sc.entropy": {"p": "Normal(0, 1)"},
+    "sc.compare": {"distributions": [[0.5, 0.5], [1, 0]]},
     "sc.as_text": {"p": "Normal(0, 1)"},
     "sc.prove": {"claim": "1 == 1"},
     "sc.prove_file": {"path": "none.toml"},

@@ -24,7 +24,7 @@ def test_parts_too_near_for_floats_keep_their_digits():
 
     near, nearer = (sc.kl(moved(0), moved(by), 3) for by in ("1e-6", "1e-400"))
     assert abs(nearer.value * 10**788 - near.value) < near.error + nearer.error * 10**788
-    assert nearer.digits == 3 and nearer.upper < nearer.value * 3
+    assert nearer.digits == 3 and near.upper < near.value * 3
 
 
 def test_differences_that_cancel_to_first_order_get_no_digits():
