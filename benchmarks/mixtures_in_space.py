@@ -81,7 +81,7 @@ if __name__ == "__main__":
     for name, p, q in pairs():
         given = text(*p), text(*q)
         first = timed(lambda given=given: sc.kl(*given), 1)[1]
-        found, again = timed(lambda given=given: sc.kl(*given), 1)
+        found, again = timed(lambda given=given: sc.kl(*given), 2)
         (mean, sd), seconds = timed(lambda p=p, q=q: monte_carlo(p, q), 2)
         if abs(mean - float(found)) > 5 * sd / DRAWS**0.5 + float(found.error) or found.digits < 3:
             raise SystemExit(f"{name}: {found} against {mean}")

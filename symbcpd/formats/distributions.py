@@ -15,7 +15,9 @@ from symbcpd.formats.text import to_text
 from symbcpd.network.language import NAMES
 
 _TOKEN = re.compile(r'"(?:[^"]|"")*"|#[^\n]*|\|\||\s(?:vs\.?|versus)\s|[^][(),;|\t\n"#\s]+|.', re.DOTALL)
-_SEPARATORS = {",", ";", "|", "||", "‖", "vs", "vs.", "versus"}
+_SEPARATORS = {",", ";", "\t", "|", "||", "vs", "vs.", "versus"}
+_PLAIN = str.maketrans("（）［］，；：‖", "()[],;:|", "\0")
+_RULE = re.compile(r"[-:=\s]*|```\w*")  # an empty row, or Markdown's
 _NAMED = re.compile(r"([^][()=:]+?)\s*[=:~]\s*(\S.*)", re.DOTALL)
 _IS_FORMULA = re.compile(rf"\w\(|\b({'|'.join(NAMES)})\s\(|\[|[*/^].*\(", re.DOTALL)
 _ROLES = {"p": "p", "q": "q", "distribution": "p", "distributions": "p", "name": "name", "label": "name"}
@@ -33,6 +35,7 @@ class Entry(NamedTuple):
 class _Row(NamedTuple):
     line: int
     cells: list[str]
+    separators: set[str]
 
 
 def read_entries(path: str) -> list[Entry]:
@@ -53,27 +56,27 @@ def entries_in(text: str) -> list[Entry]:
     >>> entries_in("# two pairs\\nNormal(0, 1), Normal(1, 2)\\ncoins: [0.5, 0.5] vs Bernoulli(0.2)")[1]
     Entry(name='coins', distributions=('[0.5, 0.5]', 'Bernoulli(0.2)'), place='line 3')
     """
-    rows = [row for row in _rows(text) if any(row.cells)]
-    for at, row in enumerate(rows):
+    rows = []
+    for row in _rows(text := text.translate(_PLAIN), _SEPARATORS):
         if "p" in (roles := [_ROLES.get(cell.casefold()) for cell in row.cells]):
             if twice := [role for role in ("p", "q") if roles.count(role) > 1]:
                 raise DataError(f"line {row.line}: two columns are named {twice[0]}. Keep one.")
-            return [_under(roles, each) for each in rows[at + 1 :] if each.cells != row.cells]
+            below = _rows("\n" * row.line + text.split("\n", row.line)[-1], row.separators or _SEPARATORS)
+            return [_under(roles, each) for each in below if each.cells != row.cells]
+        rows.append(row)
     first = next((at for at, row in enumerate(rows) if any(map(_is_no_title, row.cells))), len(rows))
     return list(map(_unheaded, rows[first:]))
 
 
 def _is_no_title(cell: str) -> bool:
     """Whether it is a distribution, or may be a mistyped one, which must not be passed over."""
-    return bool(_IS_FORMULA.search(cell)) or (
-        cell.partition(" ")[0] in NAMES and bool(re.search(r"\d", cell))
-    )
+    return bool(_IS_FORMULA.search(cell) or re.search(rf"\b({'|'.join(NAMES)})\W+\d", cell, re.IGNORECASE))
 
 
-def _rows(text: str) -> Iterator[_Row]:
-    """Each row's cells. One goes on over a line's end while a bracket or a quote is open."""
-    cells, depth, line, start = [""], 0, 1, 1
-    for token in _TOKEN.findall(text.replace("\0", "") + "\n"):
+def _rows(text: str, separators: set[str]) -> Iterator[_Row]:
+    """The rows that hold anything. One goes on over a line's end while a bracket or a quote is open."""
+    cells, used, depth, line, start = [""], set[str](), 0, 1, 1
+    for token in _TOKEN.findall(text + "\n"):
         line += token.count("\n")
         depth += (token in ("(", "[")) - (token in (")", "]"))
         if depth < 0 or token == '"':
@@ -82,10 +85,12 @@ def _rows(text: str) -> Iterator[_Row]:
         if token.startswith('"') and not cells[-1].strip():
             cells[-1] = token[1:-1].replace('""', '"')
         elif not depth and token == "\n":
-            yield _Row(start, [" ".join(cell.split()) for cell in cells])
-            cells, start = [""], line
-        elif not depth and (token == "\t" or token.strip() in _SEPARATORS):
+            if not _RULE.fullmatch("".join(cells)):
+                yield _Row(start, [" ".join(cell.split()) for cell in cells], used)
+            cells, used, start = [""], set(), line
+        elif not depth and (mark := token.strip() or token) in separators:
             cells.append("")
+            used.add(mark)
         elif not token.startswith("#"):
             cells[-1] += token
     if depth:

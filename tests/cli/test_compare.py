@@ -47,6 +47,7 @@ def test_pairs_of_anything_and_one_that_fails():
         "second\t[0.5, 0.5] || Bernoulli(0.2)\n",
         '\ufeffRun (2024);;\r\nName;Q;P;note\r\na;"Normal(1, 2)";Normal(0, 1);x\r\n'
         ';;;\r\nb;Bernoulli(0.2);[0.5, 0.5];"y, ""z"""\r\n',
+        "```\n| p | q |\n|---|---|\n| Normal（0，1） | Normal(1, 2) |\n| [0.5, 0.5] | Bernoulli(0.2) |\n```",
         '[{"p": "Normal(0, 1)", "q": "Normal(1, 2)", "kl": 0.4}, [[0.5, 0.5], "Bernoulli(0.2)"]]',
     ],
 )

@@ -9,9 +9,15 @@ from fractions import Fraction
 from itertools import pairwise, product
 
 import numpy as np
+import sympy as sp
 from scipy import integrate, special
 
 import symbcpd as sc
+from symbcpd.divergence.gaussian.algebra import Normal
+from symbcpd.divergence.gaussian.sampled.estimate import by_sampling
+from symbcpd.divergence.result import PrecisionRequest
+from symbcpd.divergence.shares import Shares, shares_of
+from symbcpd.network.reading import read_distribution
 
 
 def kl_integral(log_p, log_q, edges):
@@ -119,8 +125,24 @@ def miss(seed, digits, **options):
     return abs(float(found) - right) / float(found.error) if found.digits else 0, found.digits
 
 
+def over_seeds(case_seed, seeds, digits):
+    """The same shares for one 10-dimensional pair, with other scramblings."""
+    p, q, right = case(case_seed, sizes=(10,))
+    shares = shares_of(*([(sp.S.One, read_distribution(each))] for each in (p, q)))
+    normals = Shares((Normal.of(part), share) for part, share in shares.items())
+    balls = [by_sampling(normals, PrecisionRequest.of(digits), seed=seed) for seed in range(seeds)]
+    return [abs(float(ball) - right) / float(ball.rad()) for ball in balls]
+
+
+def summary(misses):
+    return f"{sum(each <= 1 for each in misses)} of {len(misses)} within the error, the worst at {max(misses):.2f} of it"
+
+
 if __name__ == "__main__":
-    digits = int(sys.argv[2]) if sys.argv[2:] else 3
-    misses, reached = np.array([miss(seed, digits) for seed in range(int(sys.argv[1]))]).T
-    print(f"{(misses <= 1).sum()} of {len(misses)} within the error; the worst at {misses.max():.2f} of it")
-    print(f"{(reached >= digits).sum()} have {digits} digits; outside: {np.flatnonzero(misses > 1).tolist()}")
+    count, digits = int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 3
+    print(
+        "Scramblings:", summary([off for each in range(5) for off in over_seeds(each, count, 2)]), flush=True
+    )
+    found = [miss(seed, digits) for seed in range(count)]
+    print("Pairs:", summary([off for off, reached in found if reached]))
+    print("Short of digits:", {seed: reached for seed, (_, reached) in enumerate(found) if reached < digits})
