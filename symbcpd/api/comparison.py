@@ -133,7 +133,8 @@ class _Named:
                 if self.is_complete:
                     self._add(entry.distributions[0], entry.name)
                 elif len(entry.distributions) == 2:
-                    self.pairs.append(Pair(*map(self._add, entry.distributions), name=entry.name or ""))
+                    p, q = map(self._add, entry.distributions)
+                    self.pairs.append(Pair(p, q, entry.name or ""))
                 else:
                     raise DataError("it is one distribution, among pairs. Give it a second one.")
         self.pairs = self.pairs or [Pair(p, q) for p in self.given for q in self.given]
@@ -180,7 +181,7 @@ class DivergenceReport(SavedReport):
 
     def matrix(self, measure: str | None = None) -> np.ndarray:
         """Floats, with p as in `rows` and q as in `columns`. NaN stands for a pair that has no value."""
-        lines = self._compared.matrix(self._measure(measure))
+        lines: Any = self._compared.matrix(self._measure(measure))
         return np.array(
             [[math.nan if getattr(x, "value", None) is None else float(x) for x in line] for line in lines]
         )

@@ -35,9 +35,8 @@ def _run(args: argparse.Namespace) -> None:
     given = args.given[0]
     if len(args.given) > 1 or ("(" in given and not os.path.exists(given)):
         given = [symbcpd.load(text) if os.path.isfile(text) else text for text in args.given]
-    options = chosen(args, "digits", "certify", "order", "seconds") | {
-        "unit": "bits" if args.bits else "nats"
-    }
+    options = chosen(args, "digits", "certify", "order", "seconds")
+    options["unit"] = "bits" if args.bits else "nats"
     found = symbcpd.compare(given, names_in(args.measure), **options)
     if args.output:
         found.save(args.output)

@@ -28,9 +28,8 @@ def configure(parser: argparse.ArgumentParser, command: str) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    settings = chosen(args, "digits", "certify", "method", "seconds") | {
-        "unit": "bits" if args.bits else "nats"
-    }
+    settings = chosen(args, "digits", "certify", "method", "seconds")
+    settings["unit"] = "bits" if args.bits else "nats"
     if "q" in args:
         p, q = (symbcpd.load(text) if os.path.isfile(text) else text for text in (args.p, args.q))
         if args.order is not None and args.measure not in (None, "renyi"):
@@ -48,7 +47,10 @@ def _run(args: argparse.Namespace) -> None:
     fields = found.fields()
     shown = {"closed form": fields["expr"] if found.value is not None and not found.reason else None}
     shown |= {"for": ", ".join(fields["conditions"])}
-    if found.value is not None and (args.certify or (found.reason and found.guarantee != "exact")):
+    shown |= {"error": fields.get("error")}
+    if found.value is not None and (
+        found.error is not None or args.certify or (found.reason and found.guarantee != "exact")
+    ):
         shown |= {"lower": fields["lower"], "upper": fields["upper"]}
     shown |= {"method": found.method, "guarantee": found.guarantee, "reason": found.reason}
     print("\n".join(f"{name}: {text}" for name, text in shown.items() if text))

@@ -135,7 +135,8 @@ def over_seeds(case_seed, seeds, digits):
 
 
 def summary(misses):
-    return f"{sum(each <= 1 for each in misses)} of {len(misses)} within the error, the worst at {max(misses):.2f} of it"
+    held = sum(each <= 1 for each in misses)
+    return f"{held} of {len(misses)} within the error, the worst at {max(misses):.2f} of it"
 
 
 if __name__ == "__main__":

@@ -190,6 +190,7 @@ class _Terms:
         """The density of the parent times the mean divergence there, in units of the bound on that."""
         from symbcpd.inference.unified.estimates import SDS_OF_ERROR
 
+        assert family.ucpd
         ucpd, hidden = family.ucpd, self._hidden(family)
         rows = list(np.ndindex(*(len(self._families[each].node.coordinates) for each in hidden)))
         unit = own_log_mass(ucpd)

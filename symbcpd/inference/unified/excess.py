@@ -24,7 +24,7 @@ from symbcpd.network.graph import Network
 from symbcpd.network.layout import plain
 from symbcpd.network.reading import read_network
 from symbcpd.quadrature.errors import Deadline, TimeLimitError
-from symbcpd.symbolic.balls import precision, sharp
+from symbcpd.symbolic.balls import precision, sharp, to_rational
 from symbcpd.symbolic.writing import unused_name
 from symbcpd.ucpd.construction import Ucpd, axes_of, unify
 from symbcpd.ucpd.leak.bounds import BITS, own_log_mass
@@ -130,14 +130,14 @@ def excess_of(network: Network, names: Sequence[str], leaking: Mapping[str, Ucpd
             cpd = layouts.written_cpd(node.cpd, network)
             if ucpd := leaking.get(name):
                 # Any number above the leak will do, and a whole power of e is short and joins the weights.
-                power = (2 * own_log_mass(ucpd).expm1()).log().upper().ceil().unique_fmpz()
-                leaks.append(arb(power).exp())
+                power = sp.ceiling(to_rational((2 * own_log_mass(ucpd).expm1()).log().upper()))
+                leaks.append(sharp(sp.exp(power)))
                 own, after = _rows(cpd, node), _rows(layouts.unified_cpd(ucpd, network), node)
                 at = len(leaks) - 1
-                cpd = [*after * at, *_excess_rows(ucpd, sp.exp(int(power))), *own * (count - at - 1)]
+                cpd = [*after * at, *_excess_rows(ucpd, sp.exp(power)), *own * (count - at - 1)]
                 parents = [switch, *parents]
             nodes[name] |= {"parents": parents, "cpd": cpd}
-        shares, odds = [], arb(0)
+        shares, odds = list[arb](), arb(0)
         for leak in reversed(leaks):
             shares.insert(0, leak * (1 + odds))
             odds += shares[0]
@@ -163,7 +163,7 @@ def _excess_rows(ucpd: Ucpd, most: sp.Expr) -> list[Any]:
     for row, others in layouts.row_leaks(ucpd, ucpd.network):
         mass = sp.Add(*(weight / most for weight, _ in others))
         weighted = [(1 - mass, row), *(((1 + most) * (weight / most), other) for weight, other in others)]
-        rows.append(layouts.mixture(weighted, lambda w, z=1 + most * mass: layouts.quotient(w, z)))
+        rows.append(layouts.mixture(weighted, 1 + most * mass))
     return rows
 
 
@@ -174,6 +174,6 @@ def _rounded(total: sp.Expr) -> sp.Expr:
     found = sp.S.Zero
     for factor, formula in [(constant, sp.S.One), *terms]:
         if not (ball := sharp(factor)).contains(0):
-            power = (abs(ball).log() * _GRAIN).mid().floor().unique_fmpz()
-            found += (1 if ball > 0 else -1) * sp.exp(sp.Rational(int(power), _GRAIN)) * formula
+            power = sp.floor(to_rational(abs(ball).log() * _GRAIN))
+            found += (1 if ball > 0 else -1) * sp.exp(power / _GRAIN) * formula
     return found

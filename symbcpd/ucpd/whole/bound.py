@@ -92,7 +92,7 @@ class Odds:
         self.over += " (a density, where a continuous node is observed)" if least and densities else ""
         if least > 1 and not densities:
             raise Error(f"`min_probability` is {least}, which no evidence reaches. Give at most 1.")
-        self._holds_for_all = all(self._least_entries.values())
+        self._holds_for_all = all(least > 0 for least in self._least_entries.values())
         self._scale = arb.pos_inf()
         with precision(BITS):
             peaks = {ucpd: largest_value(ucpd) for ucpd in densities} if least and self.leaking else {}
@@ -116,15 +116,14 @@ class Odds:
             return min(each if each.is_finite() else arb.pos_inf() for each in found)
 
 
-def _least_entry(ucpd: Ucpd) -> arb | None:
-    """A lower bound on a table of positive numbers; None for any other CPD."""
+def _least_entry(ucpd: Ucpd) -> arb:
+    """A lower bound on a table of numbers; 0 for any other CPD."""
     if not ucpd.node.states or (leak := table_leak(ucpd, ())).symbols:
-        return None
+        return arb(0)
     with precision(BITS):
         entries = set(leak.entries.flat)
         entries = {min(entries)} if all(type(entry) is Fraction for entry in entries) else entries
-        least = min(sharp(symbolic(entry)).lower() for entry in entries)
-        return least if least > 0 else None
+        return min(sharp(symbolic(entry)).lower() for entry in entries)
 
 
 def _no_bound(unbounded: list[str]) -> Error:

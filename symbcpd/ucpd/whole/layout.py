@@ -108,7 +108,7 @@ def unified_cpd(ucpd: Ucpd, source: Network) -> Any:
     rows = []
     for own, leaks in row_leaks(ucpd, source):
         total = 1 + sp.Add(*(weight for weight, _ in leaks))
-        rows.append(mixture([(sp.S.One, own), *leaks], lambda weight, z=total: quotient(weight, z)))
+        rows.append(mixture([(sp.S.One, own), *leaks], total))
     return _listed(rows)
 
 
@@ -154,7 +154,7 @@ def table_leaks(
     _check_terms(grid.count * len(states))
     between = [[grid.weight(grid.axes[-1].distance(a, b)) for b in states] for a in states]
     spills = [sp.Add(*line) - 1 for line in between]
-    order = cmp_to_key(lambda a, b: sign(a - b) or 0)  # their difference keeps the far terms that decide
+    order = cmp_to_key(_compared)
     base = spills[0] if grid.rate.free_symbols else extreme(spills, key=order)
     table = np.frompyfunc(symbolic, 1, 1)(table_of(ucpd.cpd, values))
     for own, others in _around(ucpd, table):
@@ -169,6 +169,11 @@ def table_leaks(
             parts = [(base, sp.S.One), *((spills[at] - base, row[at]) for at in states)]
             whole += [(sp.expand_mul(weight / unit * spill), entry) for spill, entry in parts]
         yield list(own), list(map(_collected, leaks)), _collected(whole)
+
+
+def _compared(a: sp.Expr, b: sp.Expr) -> int:
+    """Their difference keeps the far terms that decide, which rounding either would lose."""
+    return sign(a - b) or 0
 
 
 def _collected(leaks: Leaks) -> sp.Expr:
@@ -197,14 +202,15 @@ def quotient(numerator: sp.Expr, denominator: sp.Expr) -> str:
     )
 
 
-def mixture(parts: Leaks, weight_text: Callable[[sp.Expr], str] = write) -> str:
-    """The text of a mixture of these rows, in which equal ones are one component."""
+def mixture(parts: Leaks, total: sp.Expr) -> str:
+    """The text of a mixture of these rows, whose weights sum to `total`. Equal rows are one component."""
     weights = Counter[Distribution]()
     for weight, row in parts:
         weights[row] += weight
     if len(weights) == 1:
         return str(parts[0][1])
-    return f"Mixture([{', '.join(map(weight_text, weights.values()))}], [{', '.join(map(_text, weights))}])"
+    shares = ", ".join(quotient(weight, total) for weight in weights.values())
+    return f"Mixture([{shares}], [{', '.join(map(_text, weights))}])"
 
 
 _text = cache(str)

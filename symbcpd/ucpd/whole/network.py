@@ -55,7 +55,7 @@ class Unified:
         node = self.network.nodes[name]
         if (key := (name, min(step, node.reach))) not in self._ucpds:
             cpd = node.prior if step < 0 else cpd_at(self.network, name, step)
-            self._ucpds[key] = cpd and (self.nodes[name] if cpd is node.cpd else self.of(cpd))
+            self._ucpds[key] = None if cpd is None else self.nodes[name] if cpd is node.cpd else self.of(cpd)
         return self._ucpds[key]
 
     def counts(self, steps: Any) -> Counter[Ucpd]:
