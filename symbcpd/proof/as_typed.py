@@ -180,7 +180,7 @@ class _Balls:
             return self._piecewise(tree.parts)
         if name in ("Integral", "Sum"):
             return self._ranged(name, tree.parts[0], tree.parts[1:])
-        if name not in (*OPERATIONS, "sqrt"):
+        if name not in (*OPERATIONS, "sqrt") or name == "hyper":  # whose arguments are lists
             raise _Unknown(name)
         args = list(map(self.value, tree.parts))
         if name == "sqrt":

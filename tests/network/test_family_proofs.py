@@ -14,6 +14,7 @@ import symbcpd as sc
 from symbcpd.network.distributions.families import FAMILIES
 from symbcpd.network.distributions.families.saddle_point import Saddle
 from symbcpd.network.distributions.record import X
+from symbcpd.proof.networks import family_findings
 from symbcpd.symbolic.floats.operations import XLogY
 from symbcpd.symbolic.writing import write
 
@@ -47,7 +48,7 @@ def expanded(expr):
 
 
 def verdict(claim, assumed):
-    return sc.prove(claim, list(assumed), seconds=60).verdict
+    return sc.prove(claim, list(assumed), seconds=4).verdict
 
 
 def stable_form_verdict(family):
@@ -80,6 +81,11 @@ def moment_verdicts(family, order):
 
 
 @every_family
+def test_the_mass_is_1(family):
+    assert {each.verdict for each in family_findings(family.name)} == {"proved"}
+
+
+@every_family
 def test_the_compiled_form_is_the_log_of_the_density(family):
     assert stable_form_verdict(family) == "proved"
 
@@ -96,6 +102,8 @@ def test_each_saddle_point_form_stands_for_its_plain_form(family):
 @every_family
 @pytest.mark.parametrize("order", [1, 2], ids=["mean", "variance"])
 def test_the_moments_are_those_of_the_density(family, order):
+    if not family.moments:
+        pytest.skip("it states none")
     assert set(moment_verdicts(family, order)) == {"proved"}
 
 

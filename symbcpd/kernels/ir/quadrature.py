@@ -240,8 +240,10 @@ def _integral(block: Block, total: Total) -> Entry:
     each.set(grids, grids + 1)
     is_doubled = sp.Ge(grids, 2 * coarse, evaluate=False)
     changes = [new - 2 * old for new, old in zip(sums.sums, checked, strict=False)]
-    agrees = sums.are_small(changes, _AGREEMENT) & sums.are_small([fringe], _NEGLIGIBLE)
-    sums.finish(each, is_doubled & sp.Ge(grids, _FEWEST_GRIDS, evaluate=False) & agrees, step / grids)
+    is_due, has_decayed = is_doubled & _less(_FEWEST_GRIDS - 1, grids), sums.are_small([fringe], _NEGLIGIBLE)
+    sums.finish(each, is_due & has_decayed & sums.are_small(changes, _AGREEMENT), step / grids)
+    diverges = is_due & _less(_NEGLIGIBLE * sums.sums[0], fringe)  # which no finer grid would cure
+    each.set(sums.sums[0], where(diverges, sp.oo, sums.sums[0]))
     for new, old in zip((*sums.sums[:2], grids), (*checked, coarse), strict=True):
         each.set(old, where(is_doubled, new, old))
     return sums.repeat(block, each, _MOST_GRIDS)

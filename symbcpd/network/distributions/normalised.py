@@ -76,6 +76,8 @@ def _closed_form(
     formula, lo, hi = (substitute(each, {**plain, BOUND: x}) for each in whole)
     if (found := constant_of(formula, x, lo, hi, is_count)) is None:
         return None
+    if found[0].has(sp.hyper):  # in floats the integral itself keeps more digits
+        return None
 
     def condition(relation: sp.Rel) -> Condition:
         margin = substitute(relation.gts - relation.lts, back)

@@ -11,7 +11,6 @@ from symbcpd.network.distributions.families.tails import (
     beta_tails,
     exponential_tails,
     normal_tails,
-    plain_tails,
 )
 from symbcpd.network.distributions.families.variates import cauchy_variate, log_gamma_variate, logistic
 from symbcpd.network.distributions.record import LOCATION, SPREAD, Draws, Family, Support, Tail, X
@@ -93,7 +92,9 @@ def Cauchy() -> Family:
         information=lambda: {(x0, x0): 1 / (2 * width**2), (width, width): 1 / (2 * width**2)},
         power_tails=True,
         peak=(x0, width),
-        tails=lambda: plain_tails(sp.atan2(width, x0 - X) / pi, sp.atan2(width, X - x0) / pi),
+        tails=lambda: tuple(
+            Tail(sp.S.Half + sp.atan(z / width) / pi, log(sp.atan2(width, -z) / pi)) for z in (X - x0, x0 - X)
+        ),
     )
 
 
