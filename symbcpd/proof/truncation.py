@@ -28,6 +28,10 @@ def truncation_lemmas(name: str, legal: Sequence[str], inside: Sequence[str]) ->
         yield Lemma(f"{subject} grows by each probability", step, (*assumed, f"x > {write(least)}"))
         start = " == ".join(write(substitute(each, {X: least})) for each in (lower, family.density))
         legal = (*legal, *[f"{write(least)} < {write(most)}"] * (most is not sp.oo))
+    elif family.kinks:  # at which the prover takes no derivative
+        total = f"Integral({write(substitute(family.density, {X: sp.Symbol('y')}))}, (y, {write(least)}, x))"
+        yield Lemma(f"{subject} is the density's integral", f"{total} == {write(lower)}", assumed)
+        start = ""
     else:
         yield Lemma(
             f"{subject} has the density as its derivative",
@@ -36,5 +40,5 @@ def truncation_lemmas(name: str, legal: Sequence[str], inside: Sequence[str]) ->
         )
         start = f"Limit({write(lower)}, x, {write(least)}, '+') == 0"
     if not all(SIDES[side]):
-        yield Lemma(f"{subject} starts where the support does", start, tuple(legal))
+        yield from [Lemma(f"{subject} starts where the support does", start, tuple(legal))] * bool(start)
         yield Lemma(f"{whole}'s two tails sum to 1", f"{write(lower)} + {write(upper)} == 1", assumed)

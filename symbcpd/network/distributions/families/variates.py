@@ -48,7 +48,7 @@ def cauchy_variate(draws: Draws) -> sp.Expr:
 
 def beta_logit(draws: Draws, a: sp.Expr, b: sp.Expr) -> sp.Expr:
     """log(x / (1 - x)) for a Beta(a, b) draw x."""
-    return draws.let(log_gamma_variate(draws, a) - log_gamma_variate(draws, b))
+    return draws.let(-log_gamma_variate(draws, b) + log_gamma_variate(draws, a))
 
 
 def logistic(logit: sp.Expr) -> sp.Expr:
