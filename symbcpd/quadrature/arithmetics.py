@@ -10,13 +10,14 @@ import mpmath
 from flint import acb, acb_series, arb, arb_series, ctx
 
 from symbcpd.caching import cached_property
+from symbcpd.quadrature import log_erfc
 from symbcpd.quadrature.errors import Undefined
 from symbcpd.quadrature.programs import Arithmetic, bind
 from symbcpd.quadrature.trees import Tree
 from symbcpd.symbolic.balls import precision, to_mpf
 from symbcpd.symbolic.functions import IRREDUCIBLE, FunctionEntry
 
-_ZERO, _ONE, _FAR = arb(0), arb(1), arb(64)
+_ZERO, _ONE = arb(0), arb(1)
 
 
 def finite(value: Any) -> Any:
@@ -35,14 +36,6 @@ def _softplus(x: arb) -> arb:
     return x + (-x).exp().log1p() if x > _ZERO else x.exp().log1p()
 
 
-def _log_erfc(x: arb) -> arb:
-    if not x > _FAR:
-        return x.erfc().log()
-    return (
-        (x * x).hypgeom_u(0.5, 0.5) / arb.pi().sqrt()
-    ).log() - x * x  # Tricomi's function has no exp(-x^2)
-
-
 def _logsumexp(terms: list[Any], exp: Callable[[Any], Any], log1p: Callable[[Any], Any]) -> Any:
     top, *others = sorted(terms, key=lambda term: term.mid() if isinstance(term, arb) else term, reverse=True)
     return top + log1p(sum(exp(term - top) for term in others))
@@ -52,7 +45,7 @@ _POWERS = {"reciprocal": lambda x: 1 / x, "square": lambda x: x * x}
 _ON_BALLS = (
     {name: entry.ball for name, entry in IRREDUCIBLE.items()}
     | _POWERS
-    | {"softplus": _softplus, "log_erfc": _log_erfc}
+    | {"softplus": _softplus, "log_erfc": log_erfc.on_ball}
 )
 _ON_BALLS |= {
     "expm1": arb.expm1,
@@ -128,7 +121,7 @@ class Range:
         return Range(_softplus(self.low), _softplus(self.high))
 
     def log_erfc(self) -> "Range":
-        return Range(_log_erfc(self.high), _log_erfc(self.low))
+        return Range(log_erfc.on_ball(self.high), log_erfc.on_ball(self.low))
 
     def loggamma(self) -> "Range":
         ends = finite(self.low.lgamma()), finite(self.high.lgamma())
@@ -178,61 +171,9 @@ def _series_softplus(x: acb_series) -> acb_series:
     return x + log(1 + (-x).exp()) if x[0].real.mid() > 0 else log(1 + x.exp())
 
 
-def _box_square(z: acb) -> acb:
-    """z^2, without the negative values that the product of a wide ball with itself would hold."""
-    x, y = z.real, z.imag
-    low, high, height = x.abs_lower(), x.abs_upper(), y.abs_upper()
-    return acb((low * low - height * height).union(high * high), 2 * x * y)
-
-
-def _log_erfc_on(z: acb) -> tuple[acb, acb]:
-    """Boxes that hold log erfc and its derivative on a wide box, where Arb's erfc would hold 0.
-
-    Right of the imaginary axis, sqrt(pi) erfcx(z) is 1/(z + h), where Re h >= 0 and |h| <= 1/sqrt(pi). Left
-    of it, erfc(z) is 2 - erfc(-z), which has no zero within 45 degrees or 1.5 of the real axis.
-    """
-    x, height, boxes = z.real, z.imag.abs_upper(), []
-    if not x > 0:
-        if not (height <= 1.5 or height < -x):
-            raise Undefined
-        boxes.append((acb(arb(0.85, 0.9), arb(0, 1.4)), acb(arb(0, 2.3), arb(0, 2.3))))
-    if not x < 0:
-        z = acb(x.nonnegative_part(), z.imag)
-        size = (z.abs_lower() - 0.57).max(arb(0.56)).log().union((z.abs_upper() + 0.57).log())
-        value = -_box_square(z) - acb(size + arb.pi().log() / 2, arb(0, 1.58))
-        boxes.append((value, -2 * (z + acb(arb(0.29, 0.29), arb(0, 0.57)))))
-    return boxes[0][0].union(boxes[-1][0]), boxes[0][1].union(boxes[-1][1])
-
-
-def _series_log_erfc(x: Any) -> Any:
-    """By the equation g'' = -g' (g' + 2 z) of g = log erfc, from g and g' at the first coefficient."""
-    z = x[0]
-    value: Any
-    slope: Any
-    if z.imag.is_zero():  # both are monotone
-        ends = z.real.lower(), z.real.upper()
-        logs = list(map(_log_erfc, ends))
-        slopes = [
-            -2 * (-end * end - log).exp() / arb.pi().sqrt() for end, log in zip(ends, logs, strict=True)
-        ]
-        value, slope = logs[0].union(logs[1]), slopes[0].union(slopes[1])
-    elif z.rad() * (z.abs_upper() + 1) < 1 / 16 and z.abs_upper() < 4:
-        return _ON_SERIES["log"](x.erfc())
-    else:
-        value, slope = _log_erfc_on(z)
-    length, of_slope = min(x.prec, ctx.cap), [slope]
-    if length == 1 or len(x) <= 1:
-        return type(x)([value], prec=length)
-    for k in range(length - 2):
-        square = sum(of_slope[j] * of_slope[k - j] for j in range(k + 1))
-        of_slope.append(-(square + 2 * z * of_slope[k] + (2 * of_slope[k - 1] if k else 0)) / (k + 1))
-    outer = type(x)([value, *(each / k for k, each in enumerate(of_slope, 1))], prec=length)
-    return outer(type(x)([0, *x.coeffs()[1:]], prec=length))
-
-
 _ON_SERIES = {n: _where(f.analytic, f.series) for n, f in IRREDUCIBLE.items() if f.analytic and f.series}
 _ON_SERIES["reciprocal"] = _where(lambda z: z.real > 0 or z.real < 0, operator.methodcaller("inv"))
-_ON_SERIES |= {"square": _POWERS["square"], "softplus": _series_softplus, "log_erfc": _series_log_erfc}
+_ON_SERIES |= {"square": _POWERS["square"], "softplus": _series_softplus, "log_erfc": log_erfc.on_series}
 # Taylor series whose coefficients hold the derivatives on the whole of a complex box.
 SERIES = Arithmetic(
     lambda c: acb_series([finite(c)], prec=3), _ON_SERIES, lambda x: is_positive(x[0].real), _not_analytic
@@ -278,10 +219,13 @@ _ON_BOXES |= {
     "exp": _box_exp,
     "cos": acb.cos,
     "sin": acb.sin,
-    "square": _box_square,
+    "square": log_erfc.box_square,
     "softplus": _box_softplus,
 }
-_ON_BOXES |= {"log": _on_boxes(lambda z: z.real > _ZERO, acb.log), "log_erfc": lambda z: _log_erfc_on(z)[0]}
+_ON_BOXES |= {
+    "log": _on_boxes(lambda z: z.real > _ZERO, acb.log),
+    "log_erfc": lambda z: log_erfc.on_box(z)[0],
+}
 # Complex boxes that are symmetric about the real axis: quicker than `SERIES`, and looser where terms cancel.
 BOXES = Arithmetic(acb, _ON_BOXES, lambda z: is_positive(z.real), _not_analytic)
 

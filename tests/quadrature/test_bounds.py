@@ -113,7 +113,7 @@ def test_wide_boxes_hold_the_logs_that_have_their_own_bounds(name, f):
     function, bounded = TreeFunction(call(name, VARIABLE)), 0
     with mpmath.workdps(30), precision(128):
         for centre, along, across in product(
-            (-6, -1.4, -0.3, 0.2, 1, 5), (0.01, 0.5, 3), (0.01, 0.7, 1.5, 2.9)
+            (-6, -1.4, -0.3, 0.2, 1, 2.6, 5, 40), (0.01, 0.5, 3), (0.01, 0.7, 1.5, 2.9)
         ):
             ellipse = Ellipse.with_axes(arb(centre), arb(along), arb(across))
             try:

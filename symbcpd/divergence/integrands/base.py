@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
 import sympy as sp
 from flint import arb, ctx
@@ -15,6 +15,7 @@ from symbcpd.divergence.integrands.mixtures import (
     WeightedSum,
     Weights,
     exp_above,
+    log_range,
 )
 from symbcpd.divergence.integrands.tails import Tails
 from symbcpd.divergence.shares import ComponentWeights
@@ -27,7 +28,7 @@ from symbcpd.symbolic.balls import per_precision
 
 Function = Callable[..., Any]
 _ZERO = sp.S.Zero
-_LIMITS = {"softplus": _ZERO, "log_erfc": sp.log(2)}  # which each is within exp(z) of, for z < -1
+_LIMITS = {"softplus": _ZERO, "log_erfc": sp.log(2)}  # for z < -1, they are within exp(z) and exp(-z^2) of these
 
 
 class Term:
@@ -70,7 +71,20 @@ class Term:
 
     def negligible(self, on: OnInterval, tolerance: arb) -> dict[int, arb]:
         """Parts that may be left out on an interval, each with a bound on what that changes."""
-        return {}
+        if self.is_gap:
+            return {}
+        shares = [arb(0)] * len(on.ranges)  # of the sides that hold it
+        for side in filter(None, on.weights[:2]):
+            least = log_range(side, on.ranges).low
+            for at, _, log in side:
+                shares[at] += exp_above(log + on.ranges[at].high - least)
+        effects = {at: self.effect(on, share * len(shares)) for at, share in enumerate(shares)}
+        return {at: effect for at, effect in effects.items() if effect * len(shares) < tolerance}
+
+    def effect(self, on: OnInterval, change: arb) -> arb:
+        """A bound on what it does to any term but a gap, if log p and log q change by so much in all."""
+        change *= ball_of(getattr(self, "order", _ZERO)) + 1
+        return 4 * change * (self.real_bound(on) + exp_above(on.p.high)) if change < 0.125 else arb.pos_inf()
 
     def counts(self, shares: Iterable[ComponentWeights]) -> bool:
         """Whether it may be other than 0 on a point or an interval whose parts have these weights."""
@@ -140,14 +154,15 @@ class PairIntegrand:
         Off the real line such a component may be huge, which would force small panels. Leaving it out is up
         to twice as fast.
         """
-        if len(self.parts) <= (1 if self.term.is_gap else 2):
+        has_choice = len(self.parts) > 1 if self.term.is_gap else max(map(len, self.weights[:2])) > 1
+        if not (small := has_choice and self.term.negligible(self.on_interval(span), tolerance)):
             return self._saturated(span, tolerance) if self._saturating else (self, arb(0))
-        if not (small := self.term.negligible(self.on_interval(span), tolerance)):
-            return self, arb(0)
         kept = tuple(at for at in range(len(self.parts)) if at not in small)
         if kept not in self._fewer:
             self._fewer[kept] = self.term.integrand([self.parts[at] for at in kept])
-        return self._fewer[kept], cast(arb, sum(small.values()))
+            self._fewer[kept].boxes_left = self.boxes_left
+        fewer, change = self._fewer[kept]._saturated(span, tolerance)
+        return fewer, sum(small.values(), change)
 
     @cached_property
     def _saturating(self) -> list[tuple[int, IntegrandAtom, sp.Expr]]:
@@ -161,16 +176,15 @@ class PairIntegrand:
         """
         changes = {}
         for index, (_, atom, multiple) in enumerate(self._saturating):
-            if (top := TreeFunction(atom.args[0]).over(span).high) < -ctx.prec:
+            top = TreeFunction(atom.args[0]).over(span).high
+            if (top := top * abs(top) if atom.name == "log_erfc" else top) < -ctx.prec:
                 changes[index] = abs(ball_of(multiple)) * top.exp()
         if not changes:
             return self, arb(0)
-        # A small change in log p or log q changes a term by at most this many times as much.
-        on, order = self.on_interval(span), ball_of(getattr(self.term, "order", _ZERO))
-        change = sum(changes.values()) * (order + 1) * 2 * (self.term.real_bound(on) + exp_above(on.p.high))
-        if not (change < tolerance and sum(changes.values()) * (order + 1) < 0.125):
+        change = self.term.effect(self.on_interval(span), sum(changes.values(), arb(0)))
+        if not change < tolerance:
             return self, arb(0)
-        if (key := tuple(changes)) not in self._fewer:
+        if (key := tuple(-1 - index for index in changes)) not in self._fewer:
             parts = list(self.parts)
             for at, atom, multiple in (self._saturating[index] for index in changes):
                 limit = Tree((_LIMITS[atom.name] * multiple, _ZERO, _ZERO), ((atom, -multiple),))
