@@ -17,7 +17,7 @@ from symbcpd.quadrature.errors import UnboundedError
 from symbcpd.symbolic.balls import MAX_BITS, enclose, sharp
 
 SAME = "p and q are the same distribution"
-_QUICK_BITS = 6  # what a quick form usually loses
+_QUICK_BITS = 3  # what a quick form usually loses
 
 
 class Comparison:

@@ -18,7 +18,7 @@ from symbcpd.divergence.shapes import SmoothInterval, has_mass, is_same_througho
 from symbcpd.divergence.shares import NEARLY_EQUAL, ComponentWeights, Infinite, Shares
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.quadrature import trees
-from symbcpd.quadrature.charts import ChangeOfVariable, as_fmpq, charts, span
+from symbcpd.quadrature.charts import ChangeOfVariable, as_fmpq, charts, is_endless, span
 from symbcpd.quadrature.errors import UnboundedError, Undefined
 from symbcpd.quadrature.formulas import LOG_OF_COUNT, largest, searched
 from symbcpd.quadrature.growth import Horizon
@@ -95,7 +95,7 @@ class Intervals(Comparison):
             if not self.is_count:
                 found = charts(list(parts), low, high, unit=1)
             else:
-                found = [span(low, high) if high.is_finite else LOG_OF_COUNT]
+                found = [span(low, high) if high is not sp.oo else LOG_OF_COUNT]
             self._charts[at] = [(c, [(c.carry(tree), share) for tree, share in parts.items()]) for c in found]
         return self._charts[at]
 
@@ -126,7 +126,7 @@ class Intervals(Comparison):
 
 def _upward(run: SmoothInterval) -> Iterator[SmoothInterval]:
     """A run of counts as runs that have a first one: what comes from -oo is mirrored."""
-    if run.low.is_finite:
+    if not is_endless(run.low):
         yield run
         return
     stop, mirror = sp.Min(run.high, 0), ChangeOfVariable(sp.S.Zero, sp.S.NegativeOne)

@@ -19,7 +19,7 @@ from symbcpd.quadrature import trees
 from symbcpd.quadrature.arithmetics import TreeFunction
 from symbcpd.quadrature.charts import Piece, compare, in_order, inside, pieces
 from symbcpd.quadrature.formulas import nearest_whole
-from symbcpd.quadrature.programs import Arithmetic, bind
+from symbcpd.quadrature.programs import Arithmetic, Deferred, ball_of, bind, worked_out
 from symbcpd.quadrature.trees import ZERO, IntegrandAtom, Tree, lower
 from symbcpd.symbolic.balls import precision, sharp
 from symbcpd.symbolic.floats.operations import Held, LogGamma
@@ -37,7 +37,7 @@ _FORMULAS = Arithmetic(
     | {"reciprocal": lambda x: 1 / x, "square": lambda x: x**2, "softplus": lambda x: sp.log(1 + sp.exp(x))},
     lambda _: None,
     lambda a, b: sp.Dummy(),  # a branch that could not be resolved cancels with nothing
-    lambda value: value.replace(Held, lambda x: x).replace(LogGamma, sp.loggamma),
+    lambda value: worked_out(value).replace(Held, lambda x: x).replace(LogGamma, sp.loggamma),
 )
 
 
@@ -134,10 +134,19 @@ def _log_pieces(distribution: Distribution) -> tuple[Piece, ...]:
         nonzero = (piece for piece in density_pieces(distribution) if piece.tree != ZERO)
         return tuple(part for low, high, tree in nonzero for part in pieces(trees.log(tree), low, high))
     entry = distribution.entry
-    tree = lower(_log_formula(entry), X, dict(zip(entry.parameters, distribution.args, strict=True)))
+    values, (constant, rest) = (
+        dict(zip(entry.parameters, distribution.args, strict=True)),
+        _log_formula(entry),
+    )
+    tree, offset = (
+        lower(rest, X, values),
+        trees.constant(Deferred(constant, values) if constant.free_symbols else constant),
+    )
     if entry.kind == "count":
-        return (Piece(low, high + 1, tree),)
-    return tuple(piece._replace(tree=_with_log_erfc(piece.tree)) for piece in pieces(tree, low, high))
+        return (Piece(low, high + 1, tree + offset),)
+    return tuple(
+        piece._replace(tree=_with_log_erfc(piece.tree) + offset) for piece in pieces(tree, low, high)
+    )
 
 
 def _log_runs(formula: sp.Expr, k: sp.Symbol, low: sp.Expr, high: sp.Expr) -> Iterator[Piece]:
@@ -191,10 +200,13 @@ def plain_log(density: sp.Expr) -> sp.Expr:
 
 
 @cache
-def _log_formula(family: Family) -> sp.Expr:
+def _log_formula(family: Family) -> tuple[sp.Expr, sp.Expr]:
+    """The log-density, as its constant and the rest."""
     logs = plain_log(family.density)
     gammas = (part for part in logs.atoms(sp.log) if isinstance(part.args[0], sp.gamma))
-    return logs.xreplace({part: LogGamma(*part.args[0].args) for part in gammas})
+    return logs.xreplace({part: LogGamma(*part.args[0].args) for part in gammas}).as_independent(
+        X, as_Add=True
+    )
 
 
 def _shape(tree: Tree) -> tuple[object, ...]:
@@ -204,6 +216,7 @@ def _shape(tree: Tree) -> tuple[object, ...]:
 
 def exponential(log_value: sp.Expr) -> sp.Expr:
     """exp(log_value), as a power or a number where that is short."""
+    log_value = worked_out(log_value)
     try:
         return build(sp.exp, log_value)
     except LimitError:
@@ -304,7 +317,7 @@ def is_same_throughout(interval: SmoothInterval) -> bool:
     """Whether differently written densities cancel on an interval. One point rules out nearly every pair."""
     place = inside(interval.low, interval.high)
     with precision(128):
-        logs = ((TreeFunction(tree).at(sharp(place)), share) for tree, share in interval.parts.items())
+        logs = ((TreeFunction(tree).at(ball_of(place)), share) for tree, share in interval.parts.items())
         terms = (share.balls()[2] * log.exp() for log, share in logs)
         if not sum(terms, arb(0)).contains(0):
             return False

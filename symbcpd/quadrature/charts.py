@@ -32,12 +32,19 @@ class Piece(NamedTuple):
     tree: Tree
 
 
+def is_endless(end: sp.Expr) -> bool:
+    """`is_infinite`, which SymPy is slow to deduce of a new number."""
+    return end is sp.oo or end is sp.S.NegativeInfinity
+
+
 def compare(a: sp.Expr, b: sp.Expr) -> int:
     """The sign of a - b for exact constants, either of which may be infinite."""
     if a == b:
         return 0
-    if a.is_infinite or b.is_infinite:
+    if is_endless(a) or is_endless(b):
         return 1 if a is sp.oo or b is -sp.oo else -1
+    if a.is_Rational and b.is_Rational:
+        return 1 if a.p * b.q > b.p * a.q else -1
     side = sign(a - b)
     if side is None and not expands_to_zero(a - b):
         fault = f"it cannot be told which of {a} and {b} is larger"
@@ -54,9 +61,9 @@ def in_order(points: Iterable[sp.Expr]) -> list[sp.Expr]:
 def inside(low: sp.Expr, high: sp.Expr) -> sp.Expr:
     """A point between two ends, off centre so as to miss what symmetry puts there."""
     share = sp.Rational(61, 127)
-    if low.is_infinite:
-        return share if high.is_infinite else high - share
-    return low + share if high.is_infinite else low + (high - low) * share
+    if is_endless(low):
+        return share if is_endless(high) else high - share
+    return low + share if is_endless(high) else low + (high - low) * share
 
 
 def pieces(tree: Tree, low: sp.Expr, high: sp.Expr) -> list[Piece]:
@@ -291,15 +298,15 @@ def charts(formulas: Sequence[Tree], low: sp.Expr, high: sp.Expr, unit: int = 4)
 
     A half-line with a singular end is cut at a distance of `unit`, unless it holds a Gaussian.
     """
-    if low.is_infinite and high.is_infinite:
+    if is_endless(low) and is_endless(high):
         width = _bulk_width(formulas, sp.S.Zero)
         below, above = (ChangeOfVariable(sp.S.Zero, scale, 1) for scale in (-width, width))
         return [below, span(-width, width), above]
-    if low.is_infinite or high.is_infinite:
-        end = high if low.is_infinite else low
-        scale = _bulk_width(formulas, end) * (-1 if low.is_infinite else 1)
+    if is_endless(low) or is_endless(high):
+        end = high if is_endless(low) else low
+        scale = _bulk_width(formulas, end) * (-1 if is_endless(low) else 1)
         if not (smooth := _is_smooth(formulas, end, scale)) and all(tree.degree < 2 for tree in formulas):
-            scale = sp.Integer(-unit if low.is_infinite else unit)
+            scale = sp.Integer(-unit if is_endless(low) else unit)
         near = span(*in_order([end, end + scale])) if smooth else ChangeOfVariable(end, scale, -1)
         return [near, ChangeOfVariable(end, scale, 1)]
     step = (high - low) / 2

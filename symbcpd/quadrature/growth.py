@@ -15,7 +15,7 @@ from flint import arb, arb_series
 
 from symbcpd.quadrature.arithmetics import finite, is_positive
 from symbcpd.quadrature.errors import Undefined
-from symbcpd.quadrature.programs import Arithmetic, ball_of, bind
+from symbcpd.quadrature.programs import Arithmetic, Deferred, ball_of, bind
 from symbcpd.quadrature.trees import Tree, log_of, plus, times
 from symbcpd.symbolic.balls import enclose, precision, to_rational
 from symbcpd.symbolic.functions import IRREDUCIBLE
@@ -91,7 +91,11 @@ def _plus(a: Coefficient, b: Coefficient) -> Coefficient:
 def _cancels(total: sp.Expr) -> bool:
     """Whether a constant sum is zero over a common denominator, as where a density vanishes at an end."""
     with precision(64):
-        return enclose(total, {}).contains(0) and sp.expand_mul(total.as_numer_denom()[0]) == 0
+        return (
+            not total.has(Deferred)
+            and enclose(total, {}).contains(0)
+            and sp.expand_mul(total.as_numer_denom()[0]) == 0
+        )
 
 
 def _exponential(exponent: Coefficient) -> Coefficient:

@@ -9,12 +9,12 @@ import heapq
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import lru_cache
 from operator import mul
 from typing import Any, NamedTuple, Protocol, cast
 
-from flint import arb, fmpq
+from flint import arb, ctx, fmpq
 
 from symbcpd.quadrature.arithmetics import BALLS, Ellipse, Range, finite, mpmath_context, mpmath_numbers
 from symbcpd.quadrature.errors import Corner, Deadline, UnboundedError, Undefined
@@ -113,6 +113,11 @@ class Segment(NamedTuple):
         else:
             cut = self.centre
         return self._replace(stop=cut), self._replace(start=cut)
+
+
+def _at(bits: int) -> AbstractContextManager[None]:
+    """`precision`, for the planner, which holds the lock and seldom needs more bits than it has."""
+    return nullcontext() if bits == ctx.prec else precision(bits)
 
 
 def _fraction(exact: arb) -> fmpq:
@@ -255,7 +260,7 @@ class _PanelPlanner:
         return QuadraturePlan(panels, error.abs_upper(), self.base)
 
     def _push(self, segment: Segment, bits: int) -> None:
-        with precision(bits):
+        with _at(bits):
             bound = segment.size_bound()
         heapq.heappush(self.waiting, (-bound, segment.stop is not None, -next(self.order), segment, bits))
 
@@ -269,7 +274,7 @@ class _PanelPlanner:
         if segment.whole:
             places = [fmpq((place + fmpq(1, 2)).floor()) for place in places]
         while True:
-            with precision(bits):
+            with _at(bits):
                 f = segment.integrand.function(BALLS)
                 size = (abs(f(arb(places[0]))) + abs(f(arb(places[1])))) * segment.width / 2
             if size.is_finite() and size.rad() <= self.share * max(self.scale, size.abs_lower()):
@@ -285,14 +290,14 @@ class _PanelPlanner:
         fit, change = None, _NOTHING
         is_short_sum, easier = segment.whole and segment.width <= _FEW_TERMS, cast(Any, segment.integrand)
         try:
-            with precision(bits):
+            with _at(bits):
                 easier, change = easier.simplified(segment.span, scale * self.share / segment.width)
         except Undefined as failure:
             if isinstance(failure, Corner) and not is_short_sum:
                 raise
         segment = segment._replace(integrand=easier)
         if easier is not None and not is_short_sum:
-            with precision(bits):
+            with _at(bits):
                 fit, degree = _best_fit(segment, scale * self.share, bits, self.tuning)
             if fit is None or degree > min(self.tuning.most_nodes * bits, max_degree(bits)):
                 return False

@@ -9,9 +9,36 @@ import sympy as sp
 from flint import arb, ctx, fmpq
 
 from symbcpd.quadrature.trees import IntegrandAtom, Tree, vertex
-from symbcpd.symbolic.balls import precision, sharp
+from symbcpd.symbolic.balls import enclose, precision, sharp
+from symbcpd.symbolic.numbers import substitute
 
 _ZERO, _ONE = sp.S.Zero, sp.S.One
+_SPARE_BITS = 32
+
+
+class Deferred(sp.AtomicExpr):
+    """A formula at values of its symbols, as one constant. Its ball is found without SymPy's slow algebra."""
+
+    is_commutative = True
+    formula: sp.Expr
+    values: tuple[tuple[sp.Symbol, sp.Expr], ...]
+
+    def __new__(cls, formula: sp.Expr, values: Mapping[sp.Symbol, sp.Expr]) -> "Deferred":
+        self = super().__new__(cls)
+        self.formula, self.values = formula, tuple(values.items())
+        return self
+
+    def _hashable_content(self) -> tuple[sp.Basic, ...]:
+        return self.formula, *(value for _, value in self.values)
+
+    @property
+    def definition(self) -> sp.Expr:
+        return substitute(self.formula, dict(self.values))
+
+
+def worked_out(value: sp.Expr) -> sp.Expr:
+    """A constant without `Deferred` parts, so that its terms can cancel."""
+    return value.xreplace({each: each.definition for each in value.atoms(Deferred)})
 
 
 def ball_of(value: sp.Expr, limit: int = 8192) -> arb:
@@ -21,12 +48,20 @@ def ball_of(value: sp.Expr, limit: int = 8192) -> arb:
 
 @lru_cache(maxsize=4096)
 def _sharp(value: sp.Expr, limit: int, bits: int) -> arb:
-    if value.is_Add:  # sums share their terms from one chart to the next
-        with precision(bits + 32):
-            total = reduce(add, [ball_of(term, limit) for term in value.args])
-        if total.rel_accuracy_bits() >= bits:
-            return total
-    return sharp(value, limit)
+    terms = sp.Add.make_args(value)  # sums share their terms from one chart to the next
+    with precision(bits + _SPARE_BITS):
+        total = reduce(add, [_term(term, ctx.prec) for term in terms])
+    return total if total.rel_accuracy_bits() >= bits else sharp(worked_out(value), limit)
+
+
+@lru_cache(maxsize=4096)
+def _term(value: sp.Expr, bits: int) -> arb:
+    multiple, rest = value.as_coeff_Mul()
+    if isinstance(rest, Deferred):
+        return ball_of(multiple) * enclose(
+            rest.formula, {symbol: ball_of(each) for symbol, each in rest.values}
+        )
+    return enclose(value)
 
 
 class Arithmetic(NamedTuple):

@@ -6,6 +6,7 @@ cheaper than it is in SymPy. `lower` makes one from SymPy, through the definitio
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from fractions import Fraction
 from functools import lru_cache, partial, reduce
 from typing import Any, NamedTuple
 
@@ -297,7 +298,9 @@ def _put_in(expr: sp.Expr, values: Mapping[sp.Basic, sp.Basic]) -> sp.Expr:
         return log_of(*args)
     if (expr.is_Add or expr.is_Mul) and all(each.is_Rational for each in args):
         return reduce(plus if expr.is_Add else times, args)
-    return args[0] ** args[1] if expr.is_Pow else expr.func(*args)
+    if expr.is_Pow and args[0].is_Rational and args[0].p:
+        return sp.Rational(*(Fraction(args[0].p, args[0].q) ** args[1].p).as_integer_ratio())
+    return expr.func(*args)
 
 
 class _TreeBuilder(NamedTuple):

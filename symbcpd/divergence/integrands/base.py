@@ -28,7 +28,10 @@ from symbcpd.symbolic.balls import per_precision
 
 Function = Callable[..., Any]
 _ZERO = sp.S.Zero
-_LIMITS = {"softplus": _ZERO, "log_erfc": sp.log(2)}  # for z < -1, they are within exp(z) and exp(-z^2) of these
+_LIMITS = {
+    "softplus": _ZERO,
+    "log_erfc": sp.log(2),
+}  # for z < -1, they are within exp(z) and exp(-z^2) of these
 
 
 class Term:
