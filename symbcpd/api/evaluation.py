@@ -254,4 +254,4 @@ def normalise(
             raise ClaimError(
                 f"{failure.total:.200}: {found.reason} Check the formula and its range."
             ) from None
-    return Normaliser(**vars(found) | {"reading": statement.reading})
+    return Normaliser(**vars(replace(found, reading=statement.reading)))

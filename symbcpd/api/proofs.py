@@ -41,7 +41,8 @@ class Proof(Displayed, proofs.ProofRecord):
     @classmethod
     def of(cls, found: proofs.ProofRecord, reading: str = "") -> "Proof":
         values: dict[str, Any] = vars(found) | {"correction": found.correction and cls.of(found.correction)}
-        return cls(**{"reading": reading} | values)
+        values.setdefault("reading", reading)
+        return cls(**values)
 
     @property
     def sides(self) -> tuple[str, str] | None:

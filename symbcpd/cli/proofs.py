@@ -22,7 +22,7 @@ class _Output(argparse.Action):
 
     def __call__(
         self, parser: argparse.ArgumentParser, args: argparse.Namespace, path: object, *_: object
-    ) -> None:  # type: ignore[override]
+    ) -> None:
         from symbcpd.api.display import is_document
 
         args.output, args.writes = path, "report" if is_document(str(path)) else "certificate"

@@ -145,8 +145,8 @@ def _claim(name: str, entry: Any, paper: str, earlier: Mapping[str, NamedClaim])
             hint = suggestion(used, earlier.keys() - {used})
             raise FormulaError(f"{used!r:.80} is no earlier claim that is to hold.{hint} Put a lemma first.")
         lemmas.append((used, assignments(values) if values else {}))
-    texts = (_several(entry, key) for key in ("assume", "substitute"))
-    return NamedClaim(name, claim or _equation(paper, label or name), *texts, lemmas, expect)  # type: ignore[call-arg]
+    assume, substitute = (_several(entry, key) for key in ("assume", "substitute"))
+    return NamedClaim(name, claim or _equation(paper, label or name), assume, substitute, lemmas, expect)
 
 
 def _equation(paper: str, label: str) -> str:

@@ -178,7 +178,7 @@ class _Balls:
         name = SYNONYMS.get(tree.text, tree.text)
         if name == "Piecewise":
             return self._piecewise(tree.parts)
-        if name in ("Integral", "Sum"):
+        if name in ("Integral", "Sum", "Product"):
             return self._ranged(name, tree.parts[0], tree.parts[1:])
         if name not in (*OPERATIONS, "sqrt") or name == "hyper":  # whose arguments are lists
             raise _Unknown(name)
@@ -202,7 +202,7 @@ class _Balls:
         raise _Undefined
 
     def _ranged(self, name: str, body: SyntaxTree, spans: Sequence[SyntaxTree]) -> arb:
-        """A short sum term by term; an integral over a finite range by an interval Riemann sum."""
+        """A short sum or product term by term; an integral over a finite range by an interval Riemann sum."""
         if not spans:
             return self.value(body)
         variable, *ends = spans[-1].parts
@@ -210,17 +210,18 @@ class _Balls:
         if name == "Integral" and (hi - lo).is_finite():
             self.is_coarse, weight = True, (hi - lo) / _PANELS
             places = [a.union(b) for a, b in pairwise(lo + at * weight for at in range(_PANELS + 1))]
-        elif name == "Sum" and lo.is_integer() and hi.is_integer() and -1 <= hi - lo < _MAX_TERMS:
+        elif name != "Integral" and lo.is_integer() and hi.is_integer() and -1 <= hi - lo < _MAX_TERMS:
             weight, places = arb(1), [lo + at for at in range(int(float(hi - lo)) + 1)]
         else:
             raise _Unknown(name)
-        outer, total = self.values, arb(0)
+        outer, total = self.values, arb(int(name == "Product"))
         try:
             for place in places:
                 self.values = outer | {variable.text: place}
-                total += self._ranged(name, body, spans[:-1])
+                term = self._ranged(name, body, spans[:-1])
+                total = total * term if name == "Product" else total + term
         except _Undefined:
-            if name == "Sum" or weight != 0:  # nothing is asked of the body over no length
+            if name != "Integral" or weight != 0:  # nothing is asked of the body over no length
                 raise
             raise _Unknown(name) from None
         finally:

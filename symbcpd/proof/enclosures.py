@@ -51,7 +51,8 @@ class Constant:
         quadrature = enclose_sum if part.head == "Sum" else enclose_integral
         seconds = max(self.deadline.at - time.monotonic(), 0.01)
         try:
-            return quadrature(*(parse(str(each)) for each in part.args), self.digits, seconds=seconds)
+            body, x, lo, hi = (parse(str(each)) for each in part.args)
+            return quadrature(body, x, lo, hi, self.digits, seconds=seconds)
         except TimeLimitError:
             raise
         except Error as error:

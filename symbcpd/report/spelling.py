@@ -72,7 +72,7 @@ def _decimal(fraction: SyntaxTree) -> SyntaxTree | None:
     if (
         others
         or fraction.marks != ("/",)
-        or not (top + bottom).isdigit()
+        or not (top.isdigit() and bottom.isdigit())
         or not 2 < len(bottom) < 20 > len(top)
     ):
         return None

@@ -7,7 +7,7 @@ from typing import Any
 
 import sympy as sp
 
-from symbcpd.proof.latex.notation import GREEK
+from symbcpd.proof.latex.notation import GREEK, OPEN_FUNCTIONS
 from symbcpd.proof.statements.shapes import Shape, bound_shapes, is_row, shape_of
 from symbcpd.report.mathematics import LATEX_MARKS, latex_text
 from symbcpd.symbolic import trees
@@ -27,6 +27,7 @@ _SYMBOLS |= {
     "Entropy": r"\mathrm{H}",
 }
 _SYMBOLS |= {"MultivariateNormal": r"\mathcal{N}"}
+_OPEN = set(OPEN_FUNCTIONS.values()) - {"det"}  # a power after these may be read as their argument's
 _SUBSCRIPTED = {"besseli": "I", "besselj": "J", "besselk": "K", "expint": "E", "polylog": r"\mathrm{Li}"}
 _TEMPLATES = {
     ("sqrt", 1): r"\sqrt{#0}",
@@ -184,7 +185,7 @@ class _Typesetter:
             text, level = self._product(SyntaxTree("product", "", tree.parts[:cut], tree.marks[: cut - 1]))
             return self._row(list(tree.parts[cut:]), after=text), level
         sign, first = ("-", first.parts[0]) if first.kind == "negative" else ("", first)
-        top, below, whole = [first], [], first
+        top, below, whole = [first], list[SyntaxTree](), first
         for mark, part in zip(tree.marks, others, strict=True):
             if mark == "/":
                 below += part.parts if set(part.marks) == {"*"} else [part]
@@ -269,7 +270,7 @@ class _Typesetter:
                 if name == "polygamma"
                 else head
             )
-        return head + _bracketed(", ".join(texts)), _FACTOR if name in _OPERATORS else _BASE
+        return head + _bracketed(", ".join(texts)), _FACTOR if name in _OPEN else _BASE
 
     def _arguments(self, law: SyntaxTree) -> str:
         """A distribution's arguments. The script N takes a variance."""
@@ -303,13 +304,11 @@ class _Typesetter:
             below = " ".join(rf"\partial {self.set(x)}{order}" for x, order in orders.items())
             above = r"\partial" + f"^{{{len(variables)}}}" * (len(variables) > 1)
             return rf"\frac{{{above}}}{{{below}}} {self.set(tree.parts[0], _FACTOR)}"
-        for x, *ends in (map(self._small, span.parts) for span in tree.parts[1:]):
+        for variable, *ends in (map(self._small, span.parts) for span in tree.parts[1:]):
             if tree.text == "Integral":
                 limits = "^".join(f"{{{end}}}" for end in ends)
-                body = rf"\int_{limits} {body} \, \mathrm{{d}}{x}"
+                body = rf"\int_{limits} {body} \, \mathrm{{d}}{variable}"
             else:
                 sign = r"\sum" if tree.text == "Sum" else r"\prod"
-                body = (
-                    f"{sign}_{{{x}={ends[0]}}}^{{{ends[-1]}}} {_bracketed(body) if body[0] == '-' else body}"
-                )
+                body = f"{sign}_{{{variable}={ends[0]}}}^{{{ends[-1]}}} {_bracketed(body) if body[0] == '-' else body}"
         return body

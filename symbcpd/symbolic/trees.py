@@ -121,9 +121,9 @@ def derivative_parts(tree: SyntaxTree) -> tuple[SyntaxTree, list[SyntaxTree]]:
     body, *rest = tree.parts
     variables: list[SyntaxTree] = []
     given = [part for each in rest for part in (each.parts if each.kind == "list" else [each])]
-    for before, part in itertools.pairwise([None, *given]):
+    for before, part in itertools.pairwise([number(0), *given]):
         is_order = part.kind == "number" and part.text.isdigit() and len(part.text) < 3
-        if is_order and before and before.kind != "number" and 0 < int(part.text) <= MAX_DEPTH:
+        if is_order and before.kind != "number" and 0 < int(part.text) <= MAX_DEPTH:
             variables += [before] * (int(part.text) - 1)
         elif is_variable(part) or part.kind == "index":
             variables.append(part)

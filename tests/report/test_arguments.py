@@ -1,5 +1,7 @@
+import random
 import shutil
 import subprocess
+from fractions import Fraction
 from itertools import pairwise
 from xml.etree import ElementTree
 
@@ -9,13 +11,17 @@ import sympy as sp
 
 import symbcpd as sc
 from symbcpd.cli.main import main
+from symbcpd.proof.checker.reading import read as read_term
 from symbcpd.proof.latex.sentences import read
 from symbcpd.report import document as doc
+from symbcpd.report.lines import broken
+from symbcpd.report.spelling import tree_of
 from symbcpd.report.typesetting import typeset
 from symbcpd.symbolic.parser import parse_tree
 from symbcpd.symbolic.reader import FormulaReader
 from symbcpd.symbolic.tidying import tidied
 from symbcpd.symbolic.trees import text_of
+from tests.oracles import reals
 
 GAUSSIAN = "Integral(exp(-x^2/(2*s^2)), (x, -oo, oo))"
 ENTROPY = "Entropy(Beta(a, b)) == log(beta(a, b)) - (a - 1)*digamma(a) - (b - 1)*digamma(b)"
@@ -135,3 +141,38 @@ def test_pdflatex_sets_a_proof_within_the_margins(claim, tmp_path):
     command = ["pdflatex", "-halt-on-error", "-no-shell-escape", "proof.tex"]
     log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace", check=True)
     assert "Overfull" not in log.stdout
+
+
+def formula(draw, depth):
+    if not depth:
+        return draw.choice(["a", "b", "0", "1", "2", "6", "sqrt(2)", "sqrt(pi)", "0.5", "250"])
+    x, y, z = (formula(draw, draw.choice([depth - 1, draw.randrange(depth)])) for _ in range(3))
+    forms = [
+        "-{}",
+        "({} - {} + {})",
+        "(-{} - {})",
+        "({}*{}/{})",
+        "({}/{}*{})",
+        "({}/{}/{})",
+        "({})^(-1)",
+        "({})^2",
+    ]
+    return draw.choice([*forms, "atan({})", "({})^1", "({}*{})"]).format(x, y, z)
+
+
+@pytest.mark.parametrize("count", [60, pytest.param(1500, marks=pytest.mark.slow)])
+def test_no_way_of_writing_a_random_formula_changes_its_value(count):
+    draw, point, checked = random.Random(count), {"a": Fraction(7, 5), "b": Fraction(-3, 11)}, 0
+    for text in (formula(draw, 4) for _ in range(count)):
+        try:
+            right = reals.value(text, **point)
+        except reals.Undefined:
+            continue
+        tree, spelled = parse_tree(text), tree_of(read_term(text))
+        texts = [text_of(tidied(tree)), text_of(spelled)]
+        texts += [" ".join(mark + text_of(line) for mark, line in broken(each)) for each in (tree, spelled)]
+        texts += [text_of(read(f"${typeset(each)}$", [], is_formula=True).claim) for each in (tree, spelled)]
+        for other in texts:
+            assert mpmath.almosteq(reals.value(other, **point), right, 1e-12, 1e-15), (text, other)
+        checked += 1
+    assert checked > count / 2

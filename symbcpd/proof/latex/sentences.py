@@ -213,7 +213,7 @@ class _Text:
                 with suppress(FormulaError):
                     scope.named_laws[clause[0].text] = laws.law(self.formula, rest)
             return
-        subjects = [sides[0][:-1]] if sides and sides[0][-1].opens("(") else subjects
+        subjects = [list(sides[0][:-1])] if sides and sides[0][-1].opens("(") else subjects
         scope.is_declaring = verb.text not in notation.RELATIONS or bool(sides)
         try:
             names = list(map(self.formula.read, subjects))
@@ -243,7 +243,7 @@ class _Text:
 
     def _compared(self, tokens: Tokens) -> SyntaxTree:
         """A comparison. One on the element a_i, for any i, is on the whole array."""
-        found = []
+        found: list[Token] = []
         for at, token in enumerate(tokens):
             is_index = (
                 at > 1 and tokens[at - 1].is_mark("_") and spelled(token.parts or [token]) in ("i", "j", "k")

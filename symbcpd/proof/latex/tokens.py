@@ -131,7 +131,7 @@ class _Nesting:
                 self.give_back([first[1:]])
                 first = first[0]
             return [first]
-        found, depth = [], 1
+        found, depth = list[str](), 1
         while self.pieces:
             depth += {"{": 1, "}": -1}.get(piece := self.pieces.popleft(), 0)
             if not depth:

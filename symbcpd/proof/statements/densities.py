@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import sympy as sp
@@ -148,13 +149,13 @@ def law_at(law: SyntaxTree, x: SyntaxTree, context: Context) -> Law:
     """A distribution at `x`, which is a list of names if its size is written out."""
     given = arguments(law)
     if law.text == "Mixture":
-        return _mixture(*given.values(), x=x, context=context)  # type: ignore[call-arg]
+        return _mixture(*given.values(), x=x, context=context)
     if law.text == "Truncated":
-        return _truncated(*given.values(), x=x, context=context)  # type: ignore[call-arg]
+        return _truncated(*given.values(), x=x, context=context)
     if law.text in ("Density", "Mass", "Normalised"):
-        return _by_formula(law.text, *given.values(), x=x)  # type: ignore[call-arg]
+        return _by_formula(law.text, *given.values(), x=x)
     if law.text in ("Categorical", "Softmax"):
-        return _categorical(law.text, *given.values(), x=x, context=context)  # type: ignore[call-arg]
+        return _categorical(law.text, *given.values(), x=x, context=context)
     if not (shape := value_shape(law, context.shapes)):
         if law.text not in FAMILIES:
             raise FormulaError(f"{law.text} is given no vector. List one, or declare it, as in vector(m, n).")
@@ -314,7 +315,7 @@ def _written_out(law: SyntaxTree, x: SyntaxTree) -> Law:
     density = _tree(found.density(symbols, inside=True), values)
     if whole is None:
         return Law(density, [listing(part, _MINUS_OO, _OO) for part in x.parts], False, conditions)
-    rests = list(reduce(lambda r, part: [*r, joined(r[-1], "-", part)], x.parts[:-1], [_tree(whole)]))
+    rests = list(accumulate(x.parts[:-1], lambda rest, part: joined(rest, "-", part), initial=_tree(whole)))
     spans = [listing(part, number(0), rest) for part, rest in zip(x.parts[:-1], rests, strict=False)][::-1]
     support = inside([listing(part, number(0), _OO) for part in x.parts], is_count=is_count)
     support.append(filled("a == b", a=total(x.parts), b=rests[0]))
