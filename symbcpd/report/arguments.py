@@ -123,7 +123,7 @@ class Argument:
         return found
 
     def _lead(self, node: Node) -> str:
-        return " The lemma:" if node.step.goal.is_condition else f" For the {node.step.goal.head.lower()}:"
+        return " A lemma:" if node.step.goal.is_condition else f" For the {node.step.goal.head.lower()}:"
 
     def _cited(self, node: Node) -> Iterable[doc.Block]:
         if node.step.goal.is_condition:
@@ -192,7 +192,10 @@ class Argument:
                 yield doc.Paragraph((doc.Strong("Case"), " ", self.written(branch), "."))
                 yield from self.blocks(child)
             return
-        if step.rule == "lemma":
+        if step.rule == "granted":
+            yield doc.Paragraph(f"The next steps use {self._cite(claims[:1])}.")
+            claims = claims[1:]
+        elif step.rule == "lemma":
             yield doc.Paragraph(("By ", *self._reason(node), ", ", self.written(step.outcome), "."))
             claims = claims[1:]
         elif step.rule == "monotone":
@@ -206,7 +209,7 @@ class Argument:
         elif not step.rule.startswith("each") or step.rule == "each_entry":
             title, shown = self.title(step.rule), step.goal if step.outcome.head == "True" else step.outcome
             cited = self._cite(child for child in node.children if child not in claims)
-            if not claims or claims[0].step.goal != shown or cited or step.rule == "each_entry":
+            if not claims or claims[0].step.goal != shown or cited or step.rule in ("each_entry", "fixed_size"):
                 yield doc.Paragraph(f"{title}{f', with {cited}' * bool(cited)}:")
                 yield from (
                     self.statement(tree_of(shown)) if not claims or claims[0].step.goal != shown else ()
@@ -284,6 +287,10 @@ class Argument:
         before = _within(step.goal.args[0], inner) if step.goal.args else []
         for body, reason in self._opened(step.goal.args[0], before) if before else ():
             yield Term(step.goal.head, _tidy(body), *step.goal.args[1:]), reason
+        if step.rule == "granted":  # it changes nothing, so the next line cites its condition
+            (form, reason), *others = self._opened(step.outcome, after)
+            yield from [(form, (*reason, f", with {self._cite(inner)}")), *others]
+            return
         if step.rule != "inner" or not before:
             aside = [child for child in inner if child not in before and step.rule != "lemma"]
             yield step.outcome, (*self._reason(node), *[f", with {self._cite(aside)}"] * bool(aside))
@@ -314,7 +321,7 @@ class Argument:
         """Whether a condition on the claim's own symbols is not assumed, said before or plain from signs."""
         if need.kind != "comparison" or not trees.free_names(need) <= self.free or length(need) > _SHORT:
             return False
-        is_plain = need.marks == ("!=",) or (need.parts[1].text == "0" and "-" not in trees.text_of(need))
+        is_plain = need.marks[0] not in ("<", ">") or (need.parts[1].text == "0" and "-" not in trees.text_of(need))
         if is_plain or unordered(need) in self.said:
             return False
         self.said.append(unordered(need))

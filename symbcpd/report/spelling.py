@@ -43,6 +43,8 @@ def _opened(tree: SyntaxTree) -> SyntaxTree:
         with suppress(Error):
             return _opened(parse_tree(tree.text))
     parts = tuple(map(_opened, tree.parts))
+    if tree.text == "gamma" and parts in ((trees.number(1),), (trees.number(2),)):
+        return trees.number(1)
     is_nested = tree.kind == "call" and tree.text in trees.RANGED and parts[0][:2] == tree[:2]
     return tree._replace(
         parts=(*parts[0].parts, *parts[1:]) if is_nested or tree.text == "Interval" else parts
