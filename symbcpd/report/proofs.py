@@ -11,7 +11,7 @@ from symbcpd.proof.networks import NodeProof
 from symbcpd.proof.records import ProofRecord
 from symbcpd.proof.sides import failing_sides
 from symbcpd.report import document as doc
-from symbcpd.report.arguments import Argument, Node, nested
+from symbcpd.report.chains.arguments import Argument, Node, nested
 from symbcpd.symbolic import trees
 from symbcpd.symbolic.parser import SyntaxTree, parse_tree
 from symbcpd.symbolic.tidying import tidied

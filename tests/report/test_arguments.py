@@ -14,9 +14,9 @@ from symbcpd.cli.main import main
 from symbcpd.proof.checker.reading import read as read_term
 from symbcpd.proof.latex.sentences import read
 from symbcpd.report import document as doc
-from symbcpd.report.lines import broken
-from symbcpd.report.spelling import tree_of
-from symbcpd.report.typesetting import typeset
+from symbcpd.report.chains.lines import broken
+from symbcpd.report.chains.spelling import tree_of
+from symbcpd.report.chains.typesetting import typeset
 from symbcpd.symbolic.parser import parse_tree
 from symbcpd.symbolic.reader import FormulaReader
 from symbcpd.symbolic.tidying import tidied

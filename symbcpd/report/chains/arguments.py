@@ -12,9 +12,9 @@ from symbcpd.proof.checker.terms import BINDERS, Term
 from symbcpd.proof.records import ProofStep
 from symbcpd.proof.statements.shapes import Shape, bound_shapes, declared_shapes, shape_of
 from symbcpd.report import document as doc
-from symbcpd.report.lines import WIDTH, Abbreviations, broken, length
-from symbcpd.report.spelling import tree_of, unordered
-from symbcpd.report.typesetting import Written
+from symbcpd.report.chains.lines import WIDTH, Abbreviations, broken, length
+from symbcpd.report.chains.spelling import tree_of, unordered
+from symbcpd.report.chains.typesetting import Written
 from symbcpd.symbolic import trees
 from symbcpd.symbolic.parser import SyntaxTree
 
@@ -209,7 +209,12 @@ class Argument:
         elif not step.rule.startswith("each") or step.rule == "each_entry":
             title, shown = self.title(step.rule), step.goal if step.outcome.head == "True" else step.outcome
             cited = self._cite(child for child in node.children if child not in claims)
-            if not claims or claims[0].step.goal != shown or cited or step.rule in ("each_entry", "fixed_size"):
+            if (
+                not claims
+                or claims[0].step.goal != shown
+                or cited
+                or step.rule in ("each_entry", "fixed_size")
+            ):
                 yield doc.Paragraph(f"{title}{f', with {cited}' * bool(cited)}:")
                 yield from (
                     self.statement(tree_of(shown)) if not claims or claims[0].step.goal != shown else ()
@@ -321,7 +326,9 @@ class Argument:
         """Whether a condition on the claim's own symbols is not assumed, said before or plain from signs."""
         if need.kind != "comparison" or not trees.free_names(need) <= self.free or length(need) > _SHORT:
             return False
-        is_plain = need.marks[0] not in ("<", ">") or (need.parts[1].text == "0" and "-" not in trees.text_of(need))
+        is_plain = need.marks[0] not in ("<", ">") or (
+            need.parts[1].text == "0" and "-" not in trees.text_of(need)
+        )
         if is_plain or unordered(need) in self.said:
             return False
         self.said.append(unordered(need))

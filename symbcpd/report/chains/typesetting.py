@@ -310,5 +310,6 @@ class _Typesetter:
                 body = rf"\int_{limits} {body} \, \mathrm{{d}}{variable}"
             else:
                 sign = r"\sum" if tree.text == "Sum" else r"\prod"
-                body = f"{sign}_{{{variable}={ends[0]}}}^{{{ends[-1]}}} {_bracketed(body) if body[0] == '-' else body}"
+                body = _bracketed(body) if body[0] == "-" else body
+                body = f"{sign}_{{{variable}={ends[0]}}}^{{{ends[-1]}}} {body}"
         return body
