@@ -184,7 +184,10 @@ def _calls(term: sp.Expr, other: sp.Expr) -> Iterator[tuple[sp.Expr, sp.Expr, sp
 
 
 def _from_limit(term: sp.Expr, other: sp.Expr) -> sp.Expr | None:
-    """The rule for k f(x) - k c, where f tends to c."""
+    """The rule for k f(x) - k c, where f tends to c; and for k f(x)^2 - k."""
+    for square in (each for each in sp.Mul.make_args(term) if each.is_Pow and each.exp == 2):
+        if (rule := identities.SQUARE_MINUS_ONE.get(type(square.base))) and term == -other * square:
+            return without_cancellation(-other) * rule(without_cancellation(square.base.args[0]))
     for scale, call, limit in _calls(term, other):
         if rule := identities.MINUS_LIMIT.get((type(call), limit)):
             return without_cancellation(scale) * rule(without_cancellation(call.args[0]))

@@ -69,6 +69,14 @@ MINUS_LIMIT: dict[tuple[type, sp.Expr], Callable[[sp.Expr], sp.Expr]] = {
 }
 """f(x) - c, by the function f and a value c that it tends to."""
 
+SQUARE_MINUS_ONE: dict[type, Callable[[sp.Expr], sp.Expr]] = {
+    sp.sin: lambda x: -(sp.cos(x) ** 2),
+    sp.cos: lambda x: -(sp.sin(x) ** 2),
+    sp.cosh: lambda x: sp.sinh(x) ** 2,
+    sp.tanh: lambda x: -(sp.cosh(x) ** -2),
+}
+"""f(x)^2 - 1."""
+
 DIFFERENCES: dict[type, Callable[[sp.Expr, sp.Expr, sp.Expr], sp.Expr]] = {
     sp.sin: lambda a, b, step: 2 * sp.cos((a + b) / 2) * sp.sin(step / 2),
     sp.cos: lambda a, b, step: -2 * sp.sin((a + b) / 2) * sp.sin(step / 2),

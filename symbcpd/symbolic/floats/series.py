@@ -1,7 +1,7 @@
 """Taylor polynomials for sums whose leading terms cancel, such as exp(x) - 1 - x."""
 
 from collections.abc import Iterator
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import add, mul
 from typing import NamedTuple
 
@@ -44,6 +44,8 @@ class TaylorPolynomial(NamedTuple):
 
 def taylor(expr: sp.Add) -> TaylorPolynomial | None:
     """For a sum that is a function of one quantity, up to a factor, and cancels where that is 0."""
+    if not _candidates(expr):
+        return None
     expr = expr.replace(sp.coth, lambda x: 1 / sp.tanh(x)).replace(sp.cot, lambda x: sp.cos(x) / sp.sin(x))
     if any(type(part).__name__ not in _FUNCTIONS for part in expr.atoms(sp.Function)):
         return None
@@ -64,10 +66,26 @@ def _foreign_calls(term: sp.Expr) -> frozenset[sp.Expr]:
     return frozenset(each for each in term.atoms(sp.Function) if each.free_symbols - {_SMALL})
 
 
+@lru_cache(maxsize=4096)
+def _inside(expr: sp.Basic) -> tuple[frozenset[sp.Basic], frozenset[sp.Expr]]:
+    """The symbols in a formula, and the quantities that its functions and powers are taken of."""
+    if not expr.args or expr.is_Indexed:
+        return frozenset(expr.free_symbols), frozenset()
+    symbols, arguments = zip(*map(_inside, expr.args), strict=True)
+    is_call = isinstance(expr, sp.Function) or (expr.is_Pow and expr.base.is_Add)
+    return frozenset().union(*symbols), frozenset(expr.args[:1] if is_call else ()).union(*arguments)
+
+
+def _candidates(expr: sp.Expr) -> set[sp.Expr]:
+    """Those quantities that hold every symbol in which the sum's terms differ."""
+    terms = [set(sp.Mul.make_args(term)) for term in sp.Add.make_args(expr)]
+    differing = frozenset().union(*(_inside(x)[0] for x in set.union(*terms) - set.intersection(*terms)))
+    return {each for each in _inside(expr)[1] if differing <= _inside(each)[0]}
+
+
 def _in_one_variable(expr: sp.Expr) -> Iterator[tuple[sp.Expr, sp.Expr]]:
     """Each quantity that a function or power is taken of, and the sum with `_SMALL` in its place."""
-    parts = expr.atoms(sp.Function, sp.Pow)
-    arguments = {part.args[0] for part in parts if not part.is_Pow or part.base.is_Add}
+    arguments = _candidates(expr)
     sums = [each for each in arguments if each.is_Add]
     candidates = arguments.union(*((each.as_coeff_Add()[1], each - 1) for each in sums))
     for variable in sp.ordered({each.as_coeff_Mul()[1] for each in candidates if not each.is_number}):
