@@ -14,11 +14,19 @@ import symbcpd as sc
 
 x, y = sp.symbols("x y")
 UNARY = [sp.exp, sp.sin, sp.cos, sp.tanh, sp.atan, sp.erf, sp.erfc, sp.sinh, sp.cosh, sp.asinh, sp.Abs]
-UNARY += [lambda u: sp.log(1 + u**2), lambda u: sp.sqrt(sp.Max(0, u)), lambda u: 1 - sp.exp(-u), lambda u: u**7]
+UNARY += [
+    lambda u: sp.log(1 + u**2),
+    lambda u: sp.sqrt(sp.Max(0, u)),
+    lambda u: 1 - sp.exp(-u),
+    lambda u: u**7,
+]
 UNARY += [lambda u: sp.gamma(1 + sp.Abs(u)), lambda u: sp.log(sp.exp(u) + 1), lambda u: u - sp.sin(u)]
 BINARY = [sp.Add, sp.Mul, sp.Min, sp.atan2, lambda u, v: u - v, lambda u, v: u / v]
 BINARY += [lambda u, v: sp.Abs(u) ** v, lambda u, v: sp.exp(u) / (sp.exp(u) + sp.exp(v))]
-BINARY += [lambda u, v: sp.Piecewise((u, x < y), (v, True)), lambda u, v: sp.log(sp.exp(u) + x**2 * sp.exp(v))]
+BINARY += [
+    lambda u, v: sp.Piecewise((u, x < y), (v, True)),
+    lambda u, v: sp.log(sp.exp(u) + x**2 * sp.exp(v)),
+]
 
 
 def formula(rng, depth):
@@ -60,7 +68,10 @@ def _exact(function, point):
         a, b, step = *map(mpmath.mpf, point), mpmath.mpf(10) ** -40
         try:
             value = function(a, b)
-            right = [float(value), *(float((function(*at) - value) / step) for at in [(a + step, b), (a, b + step)])]
+            right = [
+                float(value),
+                *(float((function(*at) - value) / step) for at in [(a + step, b), (a, b + step)]),
+            ]
         except (ArithmeticError, TypeError, ValueError):
             return None
     return right if np.all(np.abs(right) < 1e100) else None

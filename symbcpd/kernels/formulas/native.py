@@ -21,7 +21,8 @@ from symbcpd.kernels.loops.form import Buffer, Builder, Number, Operand, Value
 from symbcpd.kernels.loops.tracing import trace
 
 _CALL_SIZE = 40  # operations, in a typical function of the C library
-_MOST_INSTRUCTIONS = 2400  # in a loop; more would be slow to compile
+_MOST_INLINED = 2400  # operations; past this, calls of subroutines halve the time to compile
+_MOST_UNROLLED = 1200  # instructions in a loop; more are no faster
 _AT_ONCE = 2**20  # points between two looks for Ctrl-C
 _BODY = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_char_p)
 
@@ -35,7 +36,7 @@ class _Lowering:
         self._uses = Counter(part for each in self.operations for part in each.operands)
         self._uses.update(formulas.outputs)
         self.size = sum(_CALL_SIZE if each.is_call and each.op != "sqrt" else 1 for each in self.operations)
-        self._inlines = self.size <= _MOST_INSTRUCTIONS
+        self._inlines = self.size <= _MOST_INLINED
 
     def __call__(self, plain: sp.Basic) -> Operand:
         if (value := self.values.get(plain)) is None:
@@ -76,7 +77,7 @@ class ArrayCode:
             np.array([[*constants.values()]]).T,
         )
         source, self._lanes = _loop_source(formulas, varies, constants)
-        self._handle = jit.link(source, jit.host(), ["body"])
+        self._handle = jit.link(source, jit.host(), ["body"], jit.LIGHT)
         self._body = _BODY(self._handle["body"])
         self._frame = struct.Struct(f"4Q{''.join('Q' if each else 'd' for each in varies)}").pack
 
@@ -108,7 +109,7 @@ def _loop_source(formulas: PlainFormulas, varies: Sequence[bool], skipped: Conta
     lower, function = _Lowering(module, formulas), LlvmFunction(module, module.accurate)
     build, do, width = lower.build, lower.build.apply, jit.host().width
     # Several vectors at a time hide the latency of a short formula.
-    lanes = width * next((n for n in (4, 2) if n * lower.size <= _MOST_INSTRUCTIONS), 1)
+    lanes = width * next((n for n in (4, 2) if n * lower.size <= _MOST_UNROLLED), 1)
     frame, numbers = Buffer("frame", "integer", 1, "input"), Buffer("numbers", "real", 1, "input")
     out, address, arrays = Buffer("out", "real", 1, "output"), Value("integer"), {}
     function.names.update({frame: "%frame", numbers: "%frame", out: _data_of(function, 3)})

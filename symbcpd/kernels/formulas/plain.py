@@ -8,12 +8,15 @@ import sympy as sp
 from symbcpd.caching import cached_property
 from symbcpd.kernels.callables import OverScalars
 from symbcpd.kernels.formulas.ranges import RangeTests
-from symbcpd.kernels.ir.derivatives import Differentiator
+from symbcpd.kernels.ir.derivatives import Differentiator, Partials
 from symbcpd.kernels.ir.primitives import Apply, convert, fold, kind_of
-from symbcpd.kernels.ir.tensors import Tensor, symbols_of
+from symbcpd.kernels.ir.tensors import Tensor, parts_of, symbols_of
 from symbcpd.symbolic.floats.cancellation import without_cancellation
+from symbcpd.symbolic.numbers import is_polynomial
 
 _ZERO = sp.Float(0)
+_OF_SUMS = (sp.exp, sp.sin, sp.cos, sp.tanh, sp.sinh, sp.cosh, sp.erf, sp.erfc)
+_FEW_TERMS = 4
 
 
 class PlainFormulas(NamedTuple):
@@ -82,7 +85,8 @@ class Formulas:
 
     def _rewritten(self, careful: bool) -> tuple[list[sp.Basic], sp.Basic]:
         ranges = RangeTests(self._reducer.real, careful, self._dtype)
-        found = [ranges.rewrite(without_cancellation(each)) for each in self.parts.values() or self.formulas]
+        typed = self._reducer.with_names([*self.parts.values()] or self.formulas)
+        found = [ranges.rewrite(without_cancellation(each)) for each in typed]
         if self.parts:
             parts = dict(zip(self.parts, found, strict=True))
             found = [each.xreplace(parts) for each in self.formulas]
@@ -90,6 +94,23 @@ class Formulas:
 
 
 class _FormulaReducer(OverScalars):
+    def __init__(self, tensors: Mapping[sp.Basic, Tensor]) -> None:
+        super().__init__(tensors)
+        self.named: dict[sp.Basic, sp.Expr] = {}
+
+    def with_names(self, formulas: Sequence[sp.Basic]) -> Sequence[sp.Basic]:
+        """With a symbol for each long polynomial inside a function, which SymPy would be slow over."""
+        calls = (each for each in parts_of(sp.Tuple(*formulas, sympify=False)) if isinstance(each, _OF_SUMS))
+        sums = dict.fromkeys(x for each in calls if len((x := each.args[0]).args) > _FEW_TERMS and x.is_Add)
+        for at, each in enumerate(filter(is_polynomial, sums)):
+            if -each not in self.named.values():
+                self.named[sp.Symbol(f"`sum {at}`", real=True)] = each
+        names = {way * each: way * name for name, each in self.named.items() for way in (1, -1)}
+        return [each.xreplace(names) for each in formulas] if names else formulas
+
+    def _reduce(self, expr: sp.Basic) -> sp.Basic:
+        return self(self.named[expr]) if expr in self.named else super()._reduce(expr)
+
     def real(self, expr: sp.Basic) -> sp.Basic:
         return convert(self(expr), "real")
 
@@ -120,6 +141,9 @@ class _PlainDifferentiator(Differentiator):
     def __init__(self, reducer: _FormulaReducer, variables: frozenset[sp.Symbol]) -> None:
         super().__init__(variables.__contains__)
         self._reducer, self._real = reducer, reducer.real
+
+    def __call__(self, expr: sp.Basic) -> Partials:
+        return super().__call__(self._reducer.named.get(expr, expr))
 
     def times(self, outer: sp.Expr, inner: sp.Expr) -> sp.Expr:
         a, b = self._real(outer), self._real(inner)

@@ -25,7 +25,8 @@ from symbcpd.kernels.llvm.cache import cached
 
 # A call through this releases the global interpreter lock.
 SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
-_OPTIMISATION = 2
+NONE, LIGHT, FULL = range(3)
+"""Levels of optimisation. LIGHT only puts variables in registers, before the full code generator."""
 _ON_WINDOWS = sys.platform == "win32"
 _USES_JITLINK = sys.platform == "linux"
 _RELOCATION, _CODE_MODEL = ("pic", "small") if _USES_JITLINK else ("static", "large")
@@ -87,7 +88,7 @@ class LoadedKernel(NamedTuple):
 
 def load(source: str, processor: Processor, optimised: bool = True) -> LoadedKernel:
     """Compile and link the `prelude` and `body` of a program."""
-    handle = link(source, processor, ("prelude", "body"), optimised)
+    handle = link(source, processor, ("prelude", "body"), FULL if optimised else NONE)
     return LoadedKernel(SIGNATURE(handle["prelude"]), SIGNATURE(handle["body"]), handle)
 
 
@@ -95,14 +96,14 @@ def link(
     source: str,
     processor: Processor,
     exports: Sequence[str],
-    optimised: bool = True,
+    level: int = FULL,
     imports: Mapping[str, int | None] = {},
 ) -> Any:
     """The address of each of the `exports` by its name. The code is unmapped when this is freed.
 
     LLVM cannot be stopped, so the thread that gets Ctrl-C only waits for it.
     """
-    job = partial(_link, source, processor, exports, _OPTIMISATION if optimised else 0, imports)
+    job = partial(_link, source, processor, exports, level, imports)
     if threading.current_thread() is not threading.main_thread():
         return job()
     pool = ThreadPoolExecutor(1)
@@ -140,21 +141,21 @@ def _c_functions() -> dict[str, int | None]:
     return {name: ctypes.cast(runtime[name], ctypes.c_void_p).value for name in (*LIBRARY, "fma")}
 
 
-def compile_source(source: str, processor: Processor, level: int = _OPTIMISATION) -> bytes:
+def compile_source(source: str, processor: Processor, level: int = FULL) -> bytes:
     """The object code for a module of LLVM IR."""
     machine = llvm.Target.from_triple(processor.triple).create_target_machine(
-        processor.name, processor.features, opt=level, reloc=_RELOCATION, codemodel=_CODE_MODEL
+        processor.name, processor.features, opt=level and FULL, reloc=_RELOCATION, codemodel=_CODE_MODEL
     )
     with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
         if not level:
             return machine.emit_object(module)
-        options = llvm.create_pipeline_tuning_options(level)
+        options = llvm.create_pipeline_tuning_options(FULL)
         # The loop form is already unrolled and in vectors.
         options.loop_unrolling = options.loop_vectorization = options.loop_interleaving = False
         builder = llvm.create_pass_builder(machine, options)
-        is_long = source.count("\n") >= _LONG
+        is_long = level == LIGHT or source.count("\n") >= _LONG
         passes = llvm.create_new_module_pass_manager() if is_long else builder.getModulePassManager()
         if is_long:
             passes.add_sroa_pass()
