@@ -1,17 +1,23 @@
-"""The prover's score and speed on the claims in tests/cases, beside plain SymPy's.
+"""The prover's score and speed on the claims in tests/cases, beside plain SymPy's and Maxima's.
 
-Run `python benchmarks/proofs.py`. SymPy is told the signs and integers that its symbols can carry. It has
-proved a claim if `simplify` settles it after `doit`, and refuted it if it finds a closed form that is
-false at a point that meets the assumptions. Each has 10 s of CPU time for a claim, after imports.
+Run `python benchmarks/proofs.py [symbcpd|SymPy|Maxima ...]`. SymPy is told the signs and integers that its
+symbols can carry, and Maxima all the assumptions. A peer has proved a claim if its simplifiers settle it once
+the integrals and sums are done, and refuted it if it finds a closed form that is false at a point that meets
+the assumptions. A question from Maxima counts as undecided. Each has 10 s of CPU time for a claim.
 """
 
 import json
 import math
 import multiprocessing
+import re
 import resource
+import shutil
 import statistics
+import subprocess
+import sys
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -19,7 +25,9 @@ import sympy as sp
 from timing import timed
 
 import symbcpd as sc
+from symbcpd.proof.checker.arithmetic import parts_of
 from symbcpd.proof.checker.statements import read_statement
+from symbcpd.proof.checker.terms import Term
 from symbcpd.proof.search.points import points
 from symbcpd.symbolic.reader import FormulaReader, parse
 
@@ -82,10 +90,81 @@ def _symbol(name: str, assume: list[str]) -> sp.Symbol:
     return sp.Symbol(name, real=True, **dict.fromkeys(facts, True))
 
 
-def score(decide: Decide, cases: list[dict]) -> str:
+_IN_MAXIMA = {"pi": "%pi", "oo": "inf", "-oo": "minf", "True": "true", "EulerGamma": "%gamma", "Abs": "abs"}
+_IN_MAXIMA |= {"besseli": "bessel_i", "besselk": "bessel_k", "Max": "max", "Min": "min", "sign": "signum"}
+_IN_MAXIMA |= {"Integral": "integrate", "Sum": "'sum", "==": "equal", "!=": "notequal"}
+_INFIX = {"Add": "+", "Mul": "*", "Pow": "^", "And": " and ", "<": "<", "<=": "<=", ">": ">", ">=": ">="}
+_SCRIPT = """display2d: false$ load(simplify_sum)$ {setting}
+:lisp (defun retrieve (message flag) (declare (ignore message flag)) (merror "a question"))
+start: elapsed_run_time()$
+said: errcatch(block([gap: {gap}],
+  if not freeof(nounify(sum), gap) then gap: simplify_sum(gap),
+  if not freeof(nounify(sum), nounify(integrate), nounify(limit), gap) then return(undecided),
+  if some(lambda([f], is(errcatch(is({test})) = [true])),
+    [identity, ratsimp, lambda([e], radcan(makegamma(e))), lambda([e], trigsimp(e)),
+     lambda([e], block([gamma_expand: true], radcan(exponentialize(makegamma(e)))))]) then return(proved),
+  if some(lambda([at], block([v: float(subst(at, gap))], numberp(v) and abs(v) > 1e-9 and not ({at_point}))),
+    {points}) then refuted else undecided))$
+print("VERDICT", if said = [] then undecided else first(said), elapsed_run_time() - start)$
+"""
+
+
+def in_maxima(term: Term) -> str:
+    head, parts = term.head, [in_maxima(part) for part in term.args]
+    if term.is_number or term.name:
+        return f"{term.name}_" if term.name else f"({term})"
+    if head in _INFIX:
+        return f"({_INFIX[head].join(parts)})"
+    if head == "Piecewise":
+        branches = (
+            f"if {test} then {value} else " for value, test in zip(parts[::2], parts[1::2], strict=True)
+        )
+        return f"({''.join(branches)}0)"
+    if head == "hyper":
+        p = int(term.args[0].number) + 1
+        return f"hypergeometric([{','.join(parts[1:p])}], [{','.join(parts[p:-1])}], {parts[-1]})"
+    if head in ("harmonic", "polygamma"):
+        return {"harmonic": "gen_harmonic_number({1}, {0})", "polygamma": "psi[{0}]({1})"}[head].format(
+            *parts
+        )
+    return _IN_MAXIMA.get(head, head) + (f"({', '.join(parts)})" if parts else "")
+
+
+def by_maxima(claim: str, assume: list[str]) -> tuple[str, float]:
+    """The verdict, and the CPU time after its start."""
+    statement = read_statement(claim, assume)
+    facts = [part for condition in statement.assumptions for part in parts_of(condition, "And")]
+    setting = [
+        f"declare({in_maxima(fact.args[0])}, integer)$"
+        if fact.head == "integer"
+        else f"assume({in_maxima(fact)})$"
+        for fact in facts
+    ]
+    tried = points(statement.names, statement.assumptions, 10)
+    listed = (", ".join(f"{in_maxima(x)} = {in_maxima(at)}" for x, at in point.items()) for point in tried)
+    mark, (left, right) = statement.claim.head.replace("==", "="), statement.claim.args
+    script = _SCRIPT.format(
+        setting=" ".join(setting),
+        gap=in_maxima(left - right),
+        test=f"f(gap) {mark} 0",
+        at_point=f"is(v {mark} 0)",
+        points=f"[{', '.join(f'[{point}]' for point in listed)}]",
+    )
+    done = subprocess.run(
+        ["maxima", "--very-quiet"],
+        input=script,
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_CPU, (SECONDS + 1, SECONDS + 1)),
+    )
+    found = re.search(r"VERDICT (\w+) (\S+)", done.stdout)
+    return (found[1], float(found[2])) if found else ("undecided", SECONDS)
+
+
+def score(decide: Callable[[str, list[str]], tuple[str, float]], cases: list[dict]) -> str:
     outcomes, seconds = Counter[str](), []
     for case in cases:
-        verdict, taken = in_child(decide, case["claim"], case["assume"])
+        verdict, taken = decide(case["claim"], case["assume"])
         seconds.append(taken)
         is_right = verdict == ("proved" if case["truth"] else "refuted")
         outcomes[verdict if is_right or verdict == "undecided" else "wrong"] += 1
@@ -99,10 +178,12 @@ def main() -> None:
     print(
         "| claims | by | proved | refuted | undecided | wrong | median CPU s | longest |\n" + "|---" * 8 + "|"
     )
-    for name in ("claims.json", "textbook_claims.json"):
+    provers = {"symbcpd": partial(in_child, ours), "SymPy": partial(in_child, plain_sympy)}
+    provers |= {"Maxima": by_maxima} if shutil.which("maxima") else {}
+    for name in ("claims.json", "textbook_claims.json", "scipy_claims.json"):
         cases = json.loads((CASES / name).read_text())
-        for label, decide in (("symbcpd", ours), ("SymPy", plain_sympy)):
-            print(f"| {name} ({len(cases)}) | {label} | {score(decide, cases)} |", flush=True)
+        for label in sys.argv[1:] or provers:
+            print(f"| {name} ({len(cases)}) | {label} | {score(provers[label], cases)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -189,6 +189,7 @@ class _Balls:
             raise _Undefined
         if name == "beta" and not sum(args) > 0:  # Arb goes on past the poles of its denominator
             raise _Unknown(name)
+
         if name != "log" and any(abs(part) > _MAX_ARGUMENT for part in args):
             raise _Unknown(name)
         return args[0].log() / args[1].log() if name == "log" and len(args) == 2 else OPERATIONS[name](*args)

@@ -90,6 +90,7 @@ TITLES = {
     "array_witness": "Arrays that meet the assumptions",
     "invariants": "Matrix algebra",
     "scalars": "It remains to show",
+    "each_part": "Each part in turn",
     "each_entry": "Entry by entry",
     "equal_indices": "Whether two indices are equal or not",
     "fixed_size": "Written out",

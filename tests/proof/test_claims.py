@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import sympy as sp
@@ -34,6 +35,30 @@ def test_a_claim_is_decided_and_its_certificate_verifies(claim, assume, truth):
 @pytest.mark.parametrize(("claim", "assume", "truth"), from_lines("more_claims.txt"))
 def test_other_forms_and_traps_are_decided(claim, assume, truth):
     assert proof.prove(claim, assume, seconds=60).verdict == ("proved" if truth else "refuted")
+
+
+BEYOND_THE_RULES = {
+    "irwinhall",
+    "kstwobign",
+    "nchypergeom_fisher",
+    "nchypergeom_wallenius",
+    "studentized_range",
+}
+BEYOND_THE_RULES |= {"rel_breitwigner"}
+BROAD = [*from_lines("calculus_claims.txt"), *from_lines("sum_claims.txt"), *from_json("scipy_claims.json")]
+
+
+@pytest.mark.parametrize(
+    ("claim", "assume", "truth"),
+    [
+        pytest.param(*case.values, id=case.id, marks=[pytest.mark.slow] * bool(at % 8))
+        for at, case in enumerate(BROAD)
+        if case.id not in BEYOND_THE_RULES
+    ],
+)
+def test_special_functions_limits_waves_and_products_are_decided(claim, assume, truth):
+    with mock.patch("symbcpd.proof.prover.repairs", return_value=[]):  # slow, and no part of a verdict
+        assert proof.prove(claim, assume, seconds=60).verdict == ("proved" if truth else "refuted")
 
 
 @pytest.mark.parametrize(

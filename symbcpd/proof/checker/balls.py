@@ -11,7 +11,7 @@ from symbcpd.proof.checker.terms import Term
 from symbcpd.symbolic.precision import compare, precision, whole_power
 
 _CONSTANTS = {"pi": arb.pi, "EulerGamma": arb.const_euler, "oo": arb.pos_inf, "-oo": arb.neg_inf}
-_MAX_ARGUMENT = 1 << 4096  # Arb cannot be interrupted
+_MAX_ARGUMENT, _MAX_ORDER = 1 << 4096, 10_000  # Arb cannot be interrupted
 
 
 def ball(constant: Term, bits: int = 128) -> arb:
@@ -53,6 +53,8 @@ def applied(term: Term, args: list[Any]) -> Any:
     if term.head == "Enclosed":
         return args[1].union(args[2])
     if term.head not in ("log", "atan") and args[-1].abs_upper() > _MAX_ARGUMENT:
+        return arb.nan()
+    if term.head != "Pow" and any(order.abs_upper() > _MAX_ORDER for order in args[:-1]):
         return arb.nan()
     if term.head != "Pow":
         return entry(term.head, term.args).ball(*args)  # type: ignore[union-attr, misc]

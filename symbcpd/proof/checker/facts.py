@@ -273,7 +273,8 @@ class Facts(Canonicaliser):
                 yield self.signs(self.raised(half, 2), depth)
         if not depth:
             return
-        if heads == {"log"} and all(abs(term.number) < 100 for term in terms):
+        logs = ([n for part, n in term.factors.items() if part.head == "log"] for term in terms)
+        if all(each == [1] for each in logs) and all(abs(term.number) < 100 for term in terms):
             yield self.signs(self.subtract(self.exp(atom.form), ONE), depth - 1)
         if halves := self._around_root(atom):
             squares = self.signs(self.subtract(*(self.raised(half, 2) for half in halves)), depth - 1)

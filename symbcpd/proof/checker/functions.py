@@ -254,7 +254,7 @@ _basic(
 )
 _basic(
     "lowerbeta(a, b, x)",  # betainc(a, b, 0, x)
-    lambda a, b, x: x.beta_lower(a, b),
+    lambda a, b, x: hypergeometric.if_quick(x).beta_lower(a, b),
     "a > 0 and x >= 0 and x < 1",
     "a > 0 and b > 0 and x >= 0 and x <= 1",
     derivatives={"x": "x^(a - 1)*(1 - x)^(b - 1)"},

@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Iterable
 from typing import Any
 
+from flint import arb
+
 # For each (p, q): where else it is positive, by its integral, and its reductions.
 _KNOWN: dict[tuple[int, int], tuple[str, dict[str, str]]] = {
     (0, 0): ("True", {"True": "exp(z)"}),
@@ -36,6 +38,8 @@ _KNOWN: dict[tuple[int, int], tuple[str, dict[str, str]]] = {
             "a0 == 1/2 and a1 == 1 and b0 == 3/2 and z > 0": "atanh(sqrt(z))/sqrt(z)",
             "b0 == a0 + 1 and a0 > 0 and z > 0 and z < 1": "a0*z^(-a0)*lowerbeta(a0, 1 - a1, z)",
             "b0 == a1 + 1 and a1 > 0 and z > 0 and z < 1": "a1*z^(-a1)*lowerbeta(a1, 1 - a0, z)",
+            "z == -1 and b0 == 1 + a0 - a1": "gamma(b0)*gamma(1 + a0/2)/(gamma(1 + a0)*gamma(b0 - a0/2))",
+            "z == -1 and b0 == 1 + a1 - a0": "gamma(b0)*gamma(1 + a1/2)/(gamma(1 + a1)*gamma(b0 - a1/2))",
             "z < 0": "(1 - z)^(-a0)*hyper([a0, b0 - a1], [b0], z/(z - 1))",
             "z < 1 and minus(b0 - a0 - a1)": "(1 - z)^(b0 - a0 - a1)*hyper([b0 - a0, b0 - a1], [b0], z)",
         },
@@ -43,9 +47,14 @@ _KNOWN: dict[tuple[int, int], tuple[str, dict[str, str]]] = {
 }
 
 
+def if_quick(z: Any) -> Any:
+    """The argument of 2F1, or NaN for a wide ball of the kind over which Arb takes seconds."""
+    return z if z.real.rad() < 1e-6 or abs(z) < 0.7 or z.real < 0 else type(z)(arb.nan())
+
+
 def _ball(count: Any, *args: Any) -> Any:
     p, z = int(count.unique_fmpz()), args[-1]
-    return z.hypgeom_2f1(*args[:3]) if (p, len(args)) == (2, 4) else z.hypgeom(args[:p], args[p:-1])
+    return if_quick(z).hypgeom_2f1(*args[:3]) if (p, len(args)) == (2, 4) else z.hypgeom(args[:p], args[p:-1])
 
 
 def _call(top: Iterable[str], bottom: Iterable[str]) -> str:

@@ -10,6 +10,7 @@ from symbcpd.proof.checker.steps import Checker, RuleOutcome, Span, count, pairs
 from symbcpd.proof.checker.terms import (
     BINDERS,
     INFINITIES,
+    OO,
     PI,
     RANGED,
     TRUE,
@@ -176,6 +177,11 @@ def undefined(checker: Checker, goal: Term, facts: Facts, *route: Term) -> RuleO
     if part.head == "Limit" and part.args[3] == 0:
         above, below = (checker.end(Term("Limit", *part.args[:3], side), facts) for side in (1, -1))
         faults = [[relation(above, "!=", below)]]
+    elif part.head == "Derivative":  # the difference quotient has no limit, or no finite one
+        body, x, point = part.args
+        quotient = (body - replaced(body, {x: point})) / (x - point)
+        above, below = (checker.end(Term("Limit", quotient, x, point, side), facts) for side in (1, -1))
+        faults = [[relation(above, "!=", below)], [relation(above, "==", OO)], [relation(above, "==", -OO)]]
     elif part.head in ("Sum", "Product"):
         ends = [checker.end(end, facts) for end in part.args[2:]]
         faults = [[negation(Term("integer", end))] for end in ends if end not in INFINITIES]

@@ -42,7 +42,7 @@ def _written(term: Term) -> tuple[str, int]:
     if term.is_relation:
         return f" {head} ".join(text(part, _SUM) for part in args), _COMPARISON
     if head in ("And", "Or"):
-        return f" {'&' if head == 'And' else '|'} ".join(text(part, _SUM) for part in args), _LOGIC
+        return f" {head.lower()} ".join(text(part, _SUM) for part in args), _LOGIC
     return (_call(term), _ATOM) if args else (head, _PRODUCT if head == "-oo" else _ATOM)
 
 

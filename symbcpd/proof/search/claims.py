@@ -30,6 +30,7 @@ from symbcpd.proof.search.univariate import (
     factors_of,
     function_factors,
     moduli,
+    noting,
 )
 
 _FAR = (10, 1000)
@@ -48,7 +49,7 @@ def splits(closed: Term, facts: Facts) -> Iterator[Move]:
         if (difference := difference_of(part, facts)) is not None:
             yield from _cases(list(moduli(difference)), facts)
             if part is closed and closed.head not in ("==", "!="):
-                yield from _monotone(difference, facts)
+                yield from noting([], _monotone(difference, facts))
             yield from _cases(_variable_parts(difference), facts)
 
 
@@ -89,6 +90,7 @@ def _variable_parts(difference: Form) -> list[FormAtom]:
     found = [
         atom for base, power in difference.powers.items() if not power.is_rational for atom in base.factors
     ]
+    found += [atom for power in difference.powers.values() for atom in _variable_parts(power)]
     for atom in difference.factors:
         if atom.head == "Pow":
             found += atom.args[1].factors
@@ -133,7 +135,7 @@ def refutations(claim: Term, route: Route = ()) -> Iterator[Move]:
         return
     if part.head in RANGED:
         yield from _in_range(claim, route, part, facts)
-    elif part.head == "Limit":
+    elif part.head in ("Limit", "Derivative"):
         yield "undefined", route
     elif part.args and (part.is_condition or attempt(part, facts) is None):
         for at in range(len(part.args)):

@@ -21,7 +21,7 @@ from symbcpd.proof.checker.terms import (
 from symbcpd.proof.search import special
 from symbcpd.proof.search.antiderivatives import combination
 from symbcpd.proof.search.substitutions import change, change_to, new_variable
-from symbcpd.proof.search.univariate import Goal, Move
+from symbcpd.proof.search.univariate import Goal, Move, under_roots
 
 _ZERO, _PI = as_term(0), expression(PI)
 _WAVES = ("sin", "cos")
@@ -252,7 +252,8 @@ def _substitutions(goal: Goal, is_transcendental: bool) -> Iterator[Move]:
         for wave in waves_in(goal, facts.divide(goal.form, _polynomial_part(goal)))
         if wave.args[0] == goal.power(1)
     }
-    has_roots = bool(goal.form.powers)
+    is_of_powers = bool(goal.form.powers or goal.calls(goal.form, "log"))
+    has_roots = any(atom.head == "Add" for atom in under_roots(goal.form))
     if (
         _within(goal, 0, 2)
         and heads == {"cos"}
@@ -265,7 +266,7 @@ def _substitutions(goal: Goal, is_transcendental: bool) -> Iterator[Move]:
         and (is_transcendental or has_roots or _is_same_at(goal, _PI - x, -1))
     ):
         yield from change_to(goal, sine, arcsine, 1)
-    elif _within(goal, -1, 1) and (has_roots or _is_same_at(goal, x + _PI)):
+    elif _within(goal, -1, 1) and (is_of_powers or _is_same_at(goal, x + _PI)):
         yield from change_to(goal, sine / cosine, Term("atan", t), 1)
     elif _within(goal, -2, 2) and not is_transcendental:
         yield from change_to(goal, Term("sin", x / 2) / Term("cos", x / 2), 2 * Term("atan", t), 1)

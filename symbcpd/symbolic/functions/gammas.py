@@ -95,6 +95,8 @@ def _betainc_ball(a: arb, b: arb, low: arb, high: arb) -> arb:
     """Arb continues its value to where the integral diverges."""
     if not all((a > 0 or end > 0) and (b > 0 or end < 1) for end in (low, high)):
         return arb.nan()
+    if high.rad() > 1e-6:  # it is monotone, and Arb takes seconds over some wide balls
+        return arb.union(*(_betainc_ball(a, b, low, end) for end in (high.lower(), high.upper())))
     return high.beta_lower(a, b) - low.beta_lower(a, b)
 
 
