@@ -20,6 +20,7 @@ from symbcpd.divergence.scalar import ScalarMixtures
 from symbcpd.divergence.shapes import is_point, point_masses, split, takes
 from symbcpd.divergence.shares import Infinite, Shares, Weighted, needs_numbers, shares_of
 from symbcpd.divergence.signs import at_most, held_log, is_zero
+from symbcpd.divergence.vectors.theorems import theorem
 from symbcpd.network.distributions.base import Distribution, FamilyMember
 from symbcpd.network.linear_gaussian import is_gaussian
 from symbcpd.quadrature.errors import UnboundedError
@@ -176,15 +177,20 @@ def _are_alike(p: Distribution, q: Distribution) -> bool:
 
 
 def _of_vectors(shares: Shares[Distribution], request: PrecisionRequest) -> Divergence:
+    is_pair = [len(side) for side in shares.sides()] == [1, 1]
     if not all(map(is_gaussian, shares)):
         from symbcpd.divergence.vectors.choice import compared_vectors
 
-        return measured(KL, compared_vectors(shares, request, KL), request)
+        found = measured(KL, compared_vectors(shares, request, KL), request)
+        are_dirichlets = is_pair and all(part.on_simplex for part in shares)
+        return replace(found, proving=partial(theorem, "Dirichlet")) if are_dirichlets else found
     problem = GaussiansInSpace(shares, request)
     if not problem.groups:
         return exactly(sp.S.Zero, request, SAME)
     if problem.formula is not None:
-        return exactly(problem.formula, request)
+        return replace(
+            exactly(problem.formula, request), proving=partial(theorem, "Normal") if is_pair else None
+        )
     if symbols := shares.symbols():
         raise needs_numbers(symbols)
     return with_bounds(refine(problem.attempt, request), problem.bounds, least=0)

@@ -138,6 +138,15 @@ def test_multinomials(name, order, is_mixed):
     )
 
 
+@pytest.mark.slow
+def test_the_closed_forms_of_vectors_are_proved_for_any_size():
+    for pair in (
+        ("Dirichlet([a, 2, 3])", "Dirichlet([1, 1, b])"),
+        ("Normal([0, 1], 1)", "Normal([2, 0], [1, 3])"),
+    ):
+        assert sc.kl(*pair).proof.verdict == "proved"
+
+
 def test_multinomials_with_other_supports():
     assert sc.kl("Multinomial(3, [0.5, 0.25, 0.25])", "Multinomial(3, [0.5, 0.5, 0])").value == mpmath.inf
     assert sc.hellinger("Multinomial(3, [0.5, 0.5])", "Multinomial(4, [0.5, 0.5])").expr == 1
