@@ -21,12 +21,14 @@ from symbcpd.divergence.result import Closed, PrecisionRequest, TrialValue
 from symbcpd.divergence.shares import ComponentWeights, Infinite
 from symbcpd.divergence.signs import held_log
 from symbcpd.quadrature.arithmetics import Ellipse, Range, finite
+from symbcpd.quadrature.errors import Undefined
 from symbcpd.quadrature.growth import Horizon
-from symbcpd.quadrature.panels import Segment, plan
+from symbcpd.quadrature.panels import THOROUGH, Segment, Tuning, plan
 from symbcpd.quadrature.programs import Arithmetic
 from symbcpd.symbolic.balls import MAX_BITS, precision, sharp
 
 _SPARE_BITS = 4096
+_IN_A_STRIP = Tuning(guard_bits=8, ellipses=(1.55, 2.3, 4), most_nodes=0.8)
 _ON_A_PATH = (ShannonOverlap, ShannonGap, Excess)
 
 
@@ -38,6 +40,7 @@ class Continuation(NamedTuple):
     beyond: Callable[[acb], arb] | None = None
     """A bound on Re(log M(s) - c s) at s, and on from there along a ray that is within 30° of upright."""
     is_proved: bool = True
+    is_costly: bool = False  # then the bounds use only that |M(s)| <= 1 for Re s from 0 to 1
 
 
 class ChernoffPair(Comparison):
@@ -95,7 +98,14 @@ class ChernoffPair(Comparison):
             of_p, of_q, continued = sharp(self.of_p), sharp(self.of_q), self.continuation()
             path = (_Ray if isinstance(term, Excess) else _Line)(continued, of_p.log(), of_q.log())
             segment = Segment(path, fmpq(0), None, path.tail)
-            planned = plan([segment], bits, self.request.deadline, _SPARE_BITS, of_p.max(of_q))
+            planned = plan(
+                [segment],
+                bits,
+                self.request.deadline,
+                _SPARE_BITS,
+                of_p.max(of_q),
+                _IN_A_STRIP if continued.is_costly else THOROUGH,
+            )
             ball = planned.evaluate(self.request.deadline)
             if term.is_gap:
                 ball = of_p * sharp(term.without_q) + of_q * sharp(term.without_p) - ball
@@ -133,10 +143,21 @@ class _Line:
         return self, arb(0)
 
     def real_bound(self, span: Range) -> arb:
-        return finite(self.at(acb(span.low.union(span.high)))).abs_upper()
+        return self._size(acb(span.low.union(span.high)))
 
     def complex_bound(self, ellipse: Ellipse) -> arb:
-        return finite(self.at(ellipse.centre + ellipse.offset)).abs_upper()
+        return self._size(ellipse.centre + ellipse.offset)
+
+    def _size(self, w: acb) -> arb:
+        if not self.continued.is_costly:
+            return finite(self.at(w)).abs_upper()
+        height, nearest = w.imag.abs_upper(), w.real.abs_lower()
+        if not height < 0.5:
+            raise Undefined
+        kernel = (
+            (1 - 4 * height * height + 4 * nearest * nearest) * (arb.pi() * nearest).cosh() * height.cos_pi()
+        )
+        return finite(2 * self.log_p.max(self.log_q).exp() / kernel).abs_upper()
 
 
 class _Ray(_Line):

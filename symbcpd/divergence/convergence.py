@@ -66,7 +66,7 @@ def _at_end(log_size: sp.Expr, factor: sp.Expr) -> Convergence:
             raise _Unknown
         log_size += rate * _U + power * sp.log(_U)
     if not (terms := _growing(log_size)):
-        return Convergence(sp.false, sp.true if factor == 1 else sp.false)
+        return Convergence(sp.false, sp.S(factor == 1 or bool(growing and known_sign(growing[0][1]))))
     (scale, multiple), *others = terms
     if side := known_sign(multiple):
         return Convergence(sp.S(side < 0), sp.S(side > 0))

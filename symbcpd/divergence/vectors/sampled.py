@@ -15,12 +15,11 @@ from symbcpd.divergence.integrands.powers import Overlap
 from symbcpd.divergence.result import PrecisionRequest, TrialValue
 from symbcpd.divergence.shares import Infinite, Shares
 from symbcpd.divergence.signs import known_order
+from symbcpd.divergence.sobol import sampled_mean
 from symbcpd.divergence.vectors.student import shape_of
 from symbcpd.errors import LimitError
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.symbolic.balls import to_float
-
-_SCRAMBLES, _LOG_POINTS, _STANDARD_ERRORS = 16, 13, 8
 
 
 class _InFloats(NamedTuple):
@@ -123,24 +122,19 @@ class SampledVectors(Comparison):
         logs_of = [[-np.inf if w == 0 else float(w.log()) for w in row[:2]] for row in self.shares.balls()]
         log_p, log_q = np.array(logs_of).T[:, :, None]
         weights = np.exp(log_p if is_kl else np.logaddexp(log_p, log_q))[:, 0]
-        totals, spread = np.zeros(_SCRAMBLES), 1.0
+
+        def term_at(own: _InFloats, uniforms: np.ndarray) -> np.ndarray:
+            x = own.draw(uniforms)
+            logs = np.array([part.log_density(x) for part in parts])
+            ratio = np.logaddexp.reduce(logs + log_p) - np.logaddexp.reduce(logs + log_q)
+            return ratio if is_kl else in_floats(term, -np.logaddexp(0, -ratio), -np.logaddexp(0, ratio))
+
+        def values(uniforms: np.ndarray) -> np.ndarray:
+            pairs = zip(parts, weights, strict=True)
+            return np.sum([weight * term_at(own, uniforms) for own, weight in pairs if weight], axis=0)
+
         with np.errstate(all="ignore"):
-            for scramble in range(_SCRAMBLES):
-                uniforms = stats.qmc.Sobol(size + 1, seed=scramble).random_base2(_LOG_POINTS) + 2.0**-31
-                for own, weight in (
-                    (own, weight) for own, weight in zip(parts, weights, strict=True) if weight
-                ):
-                    self.request.deadline.check()
-                    x = own.draw(uniforms)
-                    logs = np.array([part.log_density(x) for part in parts])
-                    values = special.logsumexp(logs + log_p, axis=0) - special.logsumexp(logs + log_q, axis=0)
-                    if not is_kl:
-                        values = in_floats(term, -np.logaddexp(0, -values), -np.logaddexp(0, values))
-                    totals[scramble] += weight * values.mean()
-                    spread = max(spread, values.std())
-        # What lies where no point fell does not show in the spread.
-        unseen = 4 * weights.sum() * spread / (_SCRAMBLES << _LOG_POINTS)
-        ball = arb(totals.mean(), _STANDARD_ERRORS * totals.std(ddof=1) / _SCRAMBLES**0.5 + unseen)
+            ball = sampled_mean(values, size + 1, 16 * size * len(parts), self.request.deadline)
         ball += self.shares.surplus() if is_kl and term.is_gap else 0
         limit = f"for these vectors in {size} dimensions no rule here gives more digits"
         return TrialValue(ball, "quasi-Monte Carlo", proved=False, limit=limit)

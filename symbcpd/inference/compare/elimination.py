@@ -29,7 +29,6 @@ from symbcpd.symbolic.balls import MAX_BITS, precision, sharp
 from symbcpd.symbolic.numbers import symbolic
 
 _MAX_PRODUCTS = 5_000_000
-_BATCHES, _SAMPLES, _STANDARD_ERRORS = 32, 2**14, 6
 
 
 class FiniteNetworks(ChernoffPair):
@@ -91,7 +90,7 @@ class FiniteNetworks(ChernoffPair):
         return cache(lambda bits: cache(lambda entry: sharp(symbolic(entry)).log()))
 
     def continuation(self) -> Continuation:
-        return Continuation(lambda s, shift: self._coefficient(s, 1 - s) * acb(shift).exp())
+        return Continuation(lambda s, shift: self._coefficient(s, 1 - s) * acb(shift).exp(), is_costly=True)
 
     def largest_ratio(self, bits: int) -> TrialValue:
         logs = self._logs(ctx.prec)
@@ -132,27 +131,25 @@ class FiniteNetworks(ChernoffPair):
     @cached_property
     def _sampled(self) -> TrialValue:
         """The mean of max(1 - q/p, 0) under p, which stays accurate in proportion as q nears p."""
-        from scipy.stats.qmc import Sobol
+        from symbcpd.divergence.sobol import sampled_mean  # SciPy's statistics are slow to import
 
-        means = []
         logs = np.vectorize(
             lambda entry: -np.inf if entry == 0 else float(sharp(symbolic(entry)).log()), otypes=[float]
         )
         tables = [[(family.names, logs(family.table)) for family in side] for side in self.families]
-        for batch in range(_BATCHES):
-            self.request.deadline.check()
+
+        def values(uniforms: np.ndarray) -> np.ndarray:
             states: dict[str, np.ndarray] = {}
-            uniforms = Sobol(len(self.order), seed=batch).random(_SAMPLES).T
-            for name, (names, table), uniform in zip(self.order, tables[0], uniforms, strict=True):
+            for name, (names, table), uniform in zip(self.order, tables[0], uniforms.T, strict=True):
                 below = np.exp(np.moveaxis(table, names.index(name), -1)).cumsum(axis=-1)[..., :-1]
                 rows = below[tuple(states[each] for each in names if each != name)]
                 states[name] = (uniform[:, None] >= rows).sum(axis=1)
             log_p, log_q = (
                 sum(table[tuple(map(states.get, names))] for names, table in side) for side in tables
             )
-            means.append(-np.expm1(np.minimum(log_q - log_p, 0)).mean())
-        unseen = _STANDARD_ERRORS / (_BATCHES * _SAMPLES)  # what lies where no sample fell
-        ball = arb(np.mean(means), _STANDARD_ERRORS * np.std(means, ddof=1) / _BATCHES**0.5 + unseen)
+            return -np.expm1(np.minimum(log_q - log_p, 0))
+
+        ball = sampled_mean(values, len(self.order), len(self.order), self.request.deadline)
         limit = "the networks differ in too many nodes to list their states, so it is sampled"
         return TrialValue(ball, "quasi-Monte Carlo", proved=False, limit=limit)
 
