@@ -104,3 +104,27 @@ def test_no_false_instance_of_a_lemma_passes():
             value, multiple * mpmath.sqrt(mpmath.pi / at) * (1 + (statement != GAUSS)), 1e-10
         )
     assert 5 < passed < 30
+
+
+def test_no_false_comparison_follows_from_a_lemma():
+    steps = [(step.rule, step.given) for step in sc.prove("log(x) <= x - 1", "x > 0").steps[1:]]
+    draw, passed = random.Random(0), 0
+    for _ in range(30):
+        at, shift = draw.choice(["a", "2*a", "a - 1"]), draw.choice([0, 1, 1, 2])
+        given = (
+            f"log(x) <= x - {draw.choice([1, 1, shift])}",
+            draw.choice(["x > 0"] * 3 + ["True"]),
+            "1",
+            "x",
+            at,
+        )
+        moves = [("witness", ("a", "2")), ("lemma", given), *steps, ("algebra", ())]
+        try:
+            follow(f"log({at}) <= {at} - {shift}", ("a > 0",), "proved", moves)
+        except CertificateError:
+            continue
+        passed += 1
+        for a in map(mpmath.mpf, (0.25, 0.5, 1, 2)):
+            x = {"a": a, "2*a": 2 * a, "a - 1": a - 1}[at]
+            assert x > 0 and mpmath.log(x) <= x - shift
+    assert 3 < passed < 25
