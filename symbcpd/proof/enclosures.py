@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from functools import partial
 
 from flint import arb, fmpq
 
@@ -12,6 +13,7 @@ from symbcpd.proof.checker.forms import expression
 from symbcpd.proof.checker.meaning import ClaimEvaluator, assuming, signs_of_difference
 from symbcpd.proof.checker.steps import Span
 from symbcpd.proof.checker.terms import BINDERS, Term, Unproved, build, fresh, relation, unshadowed
+from symbcpd.proof.clock import OutOfTime, within
 from symbcpd.proof.search.searcher import Searcher, enclosed
 from symbcpd.proof.search.univariate import Goal
 from symbcpd.quadrature.errors import Deadline, TimeLimitError
@@ -19,11 +21,12 @@ from symbcpd.quadrature.formulas import enclose_integral, enclose_sum
 from symbcpd.symbolic.precision import precision
 from symbcpd.symbolic.reader import parse
 
+_SECONDS_FOR_A_PART = 2.0
 _PLACES = [sign * fmpq(3, 2) ** power * fmpq(1009, 1013) for sign in (1, -1) for power in range(-16, 17)]
 
 
 class Constant:
-    """A formula without free symbols, as a closed form in integrals and sums of one variable.
+    """A formula with no free symbols and no closed form, in terms of integrals and sums of one variable.
 
     Inner ranges, and any others that have closed forms, are settled by the checker's rules. What is left goes
     to quadrature. It raises `Unproved` where neither succeeds.
@@ -35,7 +38,7 @@ class Constant:
         self.facts, self.taken, self.digits = Facts(), frozenset(term.walk()), digits
         self.deadline = deadline
         self.known: dict[Term, arb] = {}
-        self.formula = self._closed(unshadowed(term, frozenset()))
+        self.formula = self._closed(unshadowed(term, frozenset()), is_tried=True)
 
     def ball(self, digits: int) -> arb:
         """At the working precision, with each part to about so many digits."""
@@ -60,13 +63,14 @@ class Constant:
                 return enclosed(part, Facts(), self.digits)
             raise Unproved(str(error).rstrip(".")) from None
 
-    def _closed(self, term: Term) -> Term:
+    def _closed(self, term: Term, *, is_tried: bool = False) -> Term:
         if not term.has(*BINDERS):
             return term
         if term.head not in BINDERS or term.symbols:
             return Term(term.head, *map(self._closed, term.args))
-        with suppress(Unproved):
-            return Searcher(branching=False).value(term, Facts())
+        if not is_tried:
+            with suppress(Unproved, OutOfTime):
+                return within(_SECONDS_FOR_A_PART, partial(Searcher(branching=False).value, term, Facts()))
         head, (body, x, *ends) = term.head, map(self._closed, term.args)
         if head == "Product":
             return Term("exp", self._closed(Term("Sum", Term("log", body), x, *ends)))
@@ -74,7 +78,7 @@ class Constant:
             raise Unproved(f"no rule evaluates {term!s:.200}")
         lo, hi = (ClaimEvaluator().end(end, self.facts) for end in ends)
         if head == "Integral" and signs_of_difference(hi, lo, self.facts) == NEGATIVE:
-            return -self._closed(Term(head, body, x, hi, lo))
+            return -self._closed(Term(head, body, x, hi, lo), is_tried=True)
         span = Span.of(ClaimEvaluator(), Term(head, body, x, lo, hi), self.facts)
         try:
             body = Searcher(branching=False).value(body, span.inside) if body.has(*BINDERS) else body

@@ -16,6 +16,7 @@ def in_the_well(f):
     return mp.quad(lambda x: f(x) * mp.exp(-(x**6) + x), mp.linspace(-3, 3, 7))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("formula", "reference"),
     [
@@ -58,12 +59,14 @@ def test_what_has_neither_says_so():
         float(found)
 
 
+@pytest.mark.slow
 def test_an_enclosure_around_zero_claims_no_digit():
     found = sc.evaluate("Integral(exp(sin(x)), (x, 0, 1)) - Integral(exp(sin(1 - x)), (x, 0, 1))", digits=5)
     assert (found.value, found.guarantee) == (None, "bounded")
     assert found.lower <= 0 <= found.upper
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("formula", "cause"),
     [

@@ -6,6 +6,7 @@ from symbcpd.errors import FormulaError
 MIXTURE = "Mixture([w, 1 - w], [Normal(a, 1), Exponential(1)])"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("left", "right", "assume"),
     [

@@ -20,6 +20,7 @@ def rules(proof):
     return [step.rule for step in proof.steps]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("claim", "offer", "given"),
     [
@@ -106,6 +107,7 @@ def test_no_false_instance_of_a_lemma_passes():
     assert 5 < passed < 30
 
 
+@pytest.mark.slow
 def test_no_false_comparison_follows_from_a_lemma():
     steps = [(step.rule, step.given) for step in sc.prove("log(x) <= x - 1", "x > 0").steps[1:]]
     draw, passed = random.Random(0), 0

@@ -187,6 +187,7 @@ def formula(draw, depth):
     )
 
 
+@pytest.mark.slow
 def test_what_sympy_typesets_reads_back_or_is_called_ambiguous():
     draw, point, unread = (
         random.Random(0),

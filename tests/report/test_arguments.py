@@ -44,6 +44,7 @@ def test_a_proof_runs_from_the_left_side_to_the_right_as_they_were_typed():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("claim", "assume"),
     [
