@@ -92,9 +92,9 @@ def test_sampling_likelihood_gradient_and_fit(cpd):
 
 
 @slow
-@pytest.mark.parametrize("cpd", list(CASES)[2:6])
+@pytest.mark.parametrize("cpd", [*list(CASES)[2:6], list(CASES)[8]])
 def test_exports_find_the_constant_for_other_parameters(cpd, tmp_path):
-    values, y = np.array(CASES[cpd][0]) * 1.25, np.array([1.0, 2.0])
+    values, y = np.array(CASES[cpd][0]) * 1.25, np.array([2.0, 3.0])
     alone(cpd)["Y"].export("numpy", tmp_path, name="y")
     exported = runpy.run_path(str(tmp_path / "y_numpy.py"))["log_density"]
     found = exported({"Y": y}, dict(zip("ab", values, strict=False)))

@@ -119,3 +119,13 @@ def test_a_hidden_dirichlet_has_its_conjugate_posterior():
         [found["P"].mean, found["C"].probabilities], [np.array([51, 32, 23]) / 106] * 2, rtol=1e-9
     )
     assert found.loglik == pytest.approx(stats.dirichlet_multinomial([1, 2, 3], 100).logpmf([50, 30, 20]))
+
+
+@pytest.mark.slow
+def test_a_report_says_what_it_cannot_find_for_a_vector():
+    own = model(
+        {"a": [[1, 2], [5, 4]]},
+        S={"states": 2, "cpd": [0.5, 0.5]},
+        Y={"parents": ["S"], "cpd": "Dirichlet(a[S])"},
+    )
+    assert "Gaussian vectors" in " ".join(str(own.report()).split())

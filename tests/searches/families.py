@@ -73,7 +73,9 @@ class Trial:
             paths = self.model()["Y"].export(target := runner.split()[0], folder, name="m")
             if target == "c":
                 return self._in_c(Path(folder))
-            return np.asarray(runpy.run_path(str(paths[0]))["log_density"](self.data))
+            exported = runpy.run_path(str(paths[0]))
+            exported["self_test"]()
+            return np.asarray(exported["log_density"](self.data))
 
     def _in_c(self, folder):
         count, columns = len(self.values), list(self.data.values())

@@ -213,12 +213,14 @@ def _formula(plain: sp.Basic, axes: Sequence[Axis]) -> Closure:
 
 
 def _applied(operation: Callable[..., Any], first: Closure, *others: Closure) -> Closure:
-    """A closure that applies `operation`. Only `where` has three operands; it skips a side if it can."""
+    """A closure that applies `operation`. `where` skips a side if it can."""
     if not others:
         return lambda memory: operation(first(memory))
     second, third = others[0], others[-1]
     if len(others) == 1:
         return lambda memory: operation(first(memory), second(memory))
+    if operation is not np.where:
+        return lambda memory: operation(first(memory), *(each(memory) for each in others))
 
     def choice(memory: _Memory) -> Any:
         condition = first(memory)

@@ -17,7 +17,7 @@ from symbcpd.divergence.gaussian.modes import largest_mode
 from symbcpd.divergence.result import Attempt, Guarantee, PrecisionRequest, TrialValue, ends, refine
 from symbcpd.divergence.shapes import split
 from symbcpd.divergence.shares import Infinite, Shares, Weighted, components, require_numbers, shares_of
-from symbcpd.errors import ModelError
+from symbcpd.errors import LimitError, ModelError
 from symbcpd.network.cpds import Positions
 from symbcpd.network.distributions.base import Distribution, FamilyMember, Vector
 from symbcpd.network.distributions.gaussians import GaussianVector
@@ -200,6 +200,8 @@ def _largest_of(differences: list[Shares[Distribution]], bits: int) -> TrialValu
             if (group := with_full_rank(shares)) is None:
                 raise Infinite
             normals.append({normal: share.balls()[2] for normal, share in group.items()})
+        elif any(part.size for part in shares):
+            raise LimitError("of vectors, only Gaussian vectors have a known largest error. Use `kl`.")
         elif shares:
             places, intervals = split(shares)
             is_count = next(iter(shares)).kind != "continuous"
