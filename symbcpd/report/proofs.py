@@ -103,6 +103,7 @@ TITLES = {
     "not_negative": "This is not negative",
     "gaussian_vector": "The Gaussian integral",
     "elliptical": "Polar coordinates",
+    "projection": "A linear function of a normal vector is normal",
     "independent": "Independent factors",
     "dirichlet": "Dirichlet's integral",
 }

@@ -85,7 +85,8 @@ _NAMES = {
     "joined": lambda *parts: np.hstack(parts),
     "Abs": np.abs,
 } | {
-    name: getattr(np, name) for name in ("trace", "eye", "outer", "diag", "ones", "exp", "log", "sqrt", "pi")
+    name: getattr(np, name)
+    for name in ("trace", "eye", "outer", "diag", "ones", "cos", "exp", "log", "sqrt", "pi")
 }
 
 

@@ -84,6 +84,10 @@ TEMPLATES = {
         "Integral((x @ {M1} @ x)*(1 + x @ x)^(-n/2 - 4), (x, Reals(n)))"
         " == pi^(n/2)*trace({M1})/gamma(n/2 + 4)",
     ),
+    "projection": (
+        f"Integral(cos({{V2}} @ x)*{GAUSS}, (x, Reals(n)))"
+        " == cos({V2} @ {V1})*exp(-{V2} @ {D1} @ {V2}/2)",
+    ),
     "independent": (
         f"Integral(Product(exp(-{{W1}}[i]*Abs(x[i])), {ALL})*(x @ x), (x, Reals(n)))"
         f" == Product(2/{{W1}}[i], {ALL})*Sum(2/{{W1}}[i]^2, {ALL})",

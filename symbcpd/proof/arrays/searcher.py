@@ -11,7 +11,7 @@ from symbcpd.proof.checker.arrays.assumptions import LEVELS, ArrayFacts, sides
 from symbcpd.proof.checker.arrays.entries import at_point, whole
 from symbcpd.proof.checker.arrays.indices import ARRAY_HEADS, is_algebraic
 from symbcpd.proof.checker.arrays.rules import CLAIM, REFUTATION, scalar_problem
-from symbcpd.proof.checker.arrays.shapes import SCALAR, bare, shape
+from symbcpd.proof.checker.arrays.shapes import SCALAR, bare, shape, transposed
 from symbcpd.proof.checker.meaning import holds
 from symbcpd.proof.checker.terms import BINDERS, Term, Unproved, as_term
 from symbcpd.proof.search.points import Point
@@ -95,7 +95,7 @@ class ArraySearcher(Searcher):
                 yield "matrix_algebra", ()
                 yield from self._next_lemmas(goal, _on_coefficients(goal, arrays))
             yield "each_entry", ()
-        elif goal.has(*ARRAY_HEADS, *BINDERS):
+        elif goal.has(*ARRAY_HEADS, *BINDERS) or "invariants" not in self.rules:
             yield "invariants", ()
         else:
             yield from self._closed_steps(goal, arrays)
@@ -141,7 +141,10 @@ class ArraySearcher(Searcher):
         )
         rules = ["gaussian_vector", "independent"]
         yield from ((name, ()) for name in (rules[::-1] if is_entrywise else rules))
-        scalars = (part for part in body.walk() if shape(part) == SCALAR and x in part.symbols)
+        scalars = [part for part in body.walk() if shape(part) == SCALAR and x in part.symbols]
+        for left, right in (part.args for part in scalars if part.head == "MatMul"):
+            for w, other in ((transposed(left), right), (right, transposed(left))):
+                yield from [("projection", (bare(w),))] * (bare(other) == x and x not in w.symbols)
         squares = (part for part in scalars if part.head in ("MatMul", "trace", "Sum"))
         stated = dict.fromkeys(part for part in squares if part.symbols <= {x, *arrays.statement.names})
         yield from (("elliptical", (bare(square),)) for square in itertools.islice(stated, _MAX_SQUARES))

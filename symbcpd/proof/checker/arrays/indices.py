@@ -1,11 +1,11 @@
 """Arrays that are built entry by entry, and derivatives, rewritten as sums over indices of matrix algebra."""
 
-from symbcpd.proof.checker.arrays.shapes import ONE, SCALAR, ZERO, bare, matmul, partial, shape
+from symbcpd.proof.checker.arrays.shapes import ONE, PROPERTIES, SCALAR, SIZED, ZERO, bare, matmul, partial, shape
 from symbcpd.proof.checker.terms import BINDERS, INFINITIES, RANGED, Term, Unproved, build, fresh, replaced
 
 _CONSTANT = ("eye", "ones", "unit", "Part")
 _TO_SCALAR = ("Index", "MatMul", "trace", "det")
-ARRAY_HEADS = (*_CONSTANT, *_TO_SCALAR, "Array", "Block", "inv", "diag", "diagonal", "Reals", "Simplex")
+ARRAY_HEADS = (*_CONSTANT, *_TO_SCALAR, "Array", "Block", "inv", "diag", "diagonal", *SIZED, *PROPERTIES)
 
 
 def is_algebraic(term: Term) -> bool:

@@ -8,15 +8,15 @@ from functools import cache, partial, reduce
 
 from symbcpd.proof.checker.arrays.assumptions import ArrayFacts
 from symbcpd.proof.checker.arrays.polynomials import Polynomial, Word
-from symbcpd.proof.checker.arrays.shapes import ONE, ZERO, matmul, shaped, transposed
+from symbcpd.proof.checker.arrays.shapes import ONE, ZERO, matmul, shape, shaped, transposed
 from symbcpd.proof.checker.arrays.values import Opened
 from symbcpd.proof.checker.derivatives import derivative
-from symbcpd.proof.checker.facts import is_mixed
 from symbcpd.proof.checker.forms import EULER, Form, expression
 from symbcpd.proof.checker.steps import Checker, RuleOutcome, rule
 from symbcpd.proof.checker.terms import MINUS_OO, OO, PI, Term, Unproved, build, fresh, replaced, sqrt
 
 _MAX_DEGREE = 8
+_BOUNDED = ("sin", "cos", "erf", "atan")
 Factors = dict[Term, Term]  # for some indices j: a function of x[j] alone, written in a scalar variable
 
 
@@ -60,9 +60,26 @@ class VectorIntegral:
                 matrix = matrix.plus(arrays.reduced([(word, half), (arrays.mirrored(word), half)], (n, n)))
             else:
                 raise Unproved("the integrand is no function of a quadratic form")
+        if not matrix.words:
+            raise Unproved("the integrand has no quadratic form")
         arrays.require_definite(arrays.term(matrix))
         centre = arrays.product(arrays.inverse(matrix), linear)
         return matrix, centre, constant - arrays.trace(arrays.product(arrays.transposed(linear), centre))
+
+    def gaussian(self, exponent: Form) -> tuple[Polynomial, Polynomial, Term]:
+        """The precision A and the mean of exp(exponent), and its integral times sqrt(det(A))."""
+        matrix, centre, constant = self.completed_square(exponent.times(-2))
+        return matrix, centre, (2 * PI) ** (self.n / 2) * Term("exp", -constant / 2)
+
+    def as_function(self, part: Form, inner: Term, value: Term) -> Term:
+        """f(value), where part == f(inner), and inner is linear in its invariants."""
+        arrays = self.arrays
+        name = max((x for x in inner.symbols if arrays.depends(x, self.x)), key=str, default=self.x)
+        solved = name + (value - inner) / (slope := arrays.normal(derivative(inner, name)))
+        found = arrays.normal(arrays.value(replaced(expression(part), {name: solved})))
+        if arrays.depends(found + slope, self.x):
+            raise Unproved("the integrand is no function of what the rule is given")
+        return found
 
     def degree(self, words: list[Word]) -> int:
         return sum(self.x in letter.term.symbols for word in words for letter in word)
@@ -84,12 +101,11 @@ class VectorIntegral:
 def gaussian_vector(checker: Checker, goal: Term, arrays: ArrayFacts) -> RuleOutcome:
     """A polynomial times the exponential of a quadratic, by completing the square."""
     integral = VectorIntegral(arrays, goal, "Reals")
-    completed = cache(integral.completed_square)
+    gaussian = cache(integral.gaussian)
 
     def of_term(part: Form) -> Term:
-        matrix, centre, constant = completed(part.powers.get(EULER, Form(0)).times(-2))
+        matrix, centre, mass = gaussian(part.powers.get(EULER, Form(0)))
         rest = Form(1, part.factors, {r: e for r, e in part.powers.items() if r != EULER})
-        mass = (2 * PI) ** (integral.n / 2) * Term("exp", -constant / 2)
         return integral.moments(rest, matrix, centre, lambda _: ONE) * mass
 
     return integral.outcome(of_term)
@@ -97,28 +113,55 @@ def gaussian_vector(checker: Checker, goal: Term, arrays: ArrayFacts) -> RuleOut
 
 @rule("array integral")
 def elliptical(checker: Checker, goal: Term, arrays: ArrayFacts, given: Term) -> RuleOutcome:
-    """A polynomial times a function, of one sign, of this quadratic form: by polar coordinates."""
-    integral, facts = VectorIntegral(arrays, goal, "Reals"), arrays.facts
-    x, t, n, written = integral.x, integral.t, integral.n, goal.args[1]
+    """A polynomial times a function of this quadratic form, by polar coordinates."""
+    integral = VectorIntegral(arrays, goal, "Reals")
+    x, t, half = goal.args[1], integral.t, integral.n / 2
     square = arrays.value(
-        replaced(shaped(given, arrays.statement.arrays | {written: (n, ONE)}), {written: x})
+        replaced(shaped(given, arrays.statement.arrays | {x: (integral.n, ONE)}), {x: integral.x})
     )
-    matrix, centre, constant = integral.completed_square(facts.form(square))
-    name = max(
-        (name for name in square.symbols if arrays.depends(name, x)), key=lambda s: (len(s.name), s.name)
-    )
-    solved = name + (t + constant - square) / (slope := arrays.normal(derivative(square, name)))
+    matrix, centre, constant = integral.completed_square(arrays.facts.form(square))
 
     def radial(profile: Term, pairs: Term) -> Term:
-        mass = integral.over_t(t ** (n / 2 + pairs - 1) * profile)
-        return PI ** (n / 2) * mass / ((2 * ONE) ** pairs * Term("gamma", n / 2 + pairs))
+        if any(
+            t in x.symbols and x.head not in ("Symbol", "Add", "Mul", "Pow", "exp", "log")
+            for x in profile.walk()
+        ):
+            raise Unproved("the integrand may change its sign without end")  # which these cannot (Hardy)
+        mass = integral.over_t(t ** (half + pairs - 1) * profile)
+        return PI**half * mass / ((2 * ONE) ** pairs * Term("gamma", half + pairs))
 
     def of_term(part: Form) -> Term:
         plain = Form(1, {atom: k for atom, k in part.factors.items() if k > 0 and atom.head in arrays.traces})
-        profile = facts.form(arrays.value(replaced(expression(facts.divide(part, plain)), {name: solved})))
-        if arrays.depends(profile, x) or arrays.depends(slope, x) or is_mixed(facts.signs(profile)):
-            raise Unproved("the integrand is no function, of one sign, of that quadratic form")
-        return integral.moments(plain, matrix, centre, partial(radial, expression(profile)))
+        profile = integral.as_function(arrays.facts.divide(part, plain), square, t + constant)
+        return integral.moments(plain, matrix, centre, partial(radial, profile))
+
+    return integral.outcome(of_term)
+
+
+@rule("array integral")
+def projection(checker: Checker, goal: Term, arrays: ArrayFacts, given: Term) -> RuleOutcome:
+    """A Gaussian times a bounded function of w.T @ x, for this w, which is normal itself."""
+    integral = VectorIntegral(arrays, goal, "Reals", MINUS_OO)
+    w, t = shaped(given, arrays.statement.arrays), integral.t
+    if w.symbols - arrays.statement.names or shape(w) != (integral.n, ONE):
+        raise Unproved("the rule needs a fixed vector of the variable's size")
+
+    def of_term(part: Form) -> Term:
+        matrix, centre, mass = integral.gaussian(part.powers.get(EULER, Form(0)))
+        mean, variance = (
+            matmul(transposed(w), x)
+            for x in (arrays.term(centre), matmul(Term("inv", arrays.term(matrix)), w))
+        )
+        line, place = (
+            arrays.value(matmul(transposed(w), integral.leg.term)),
+            arrays.value(mean + sqrt(variance) * t),
+        )
+        if part.powers.keys() - {EULER} or any(
+            a.head not in _BOUNDED or k < 0 for a, k in part.factors.items()
+        ):
+            raise Unproved("the rest of the integrand is not bounded")
+        body = integral.as_function(Form(1, part.factors), line, place) * Term("exp", -(t**2) / 2)
+        return mass * integral.over_t(body) / sqrt(2 * PI * arrays.determinant(matrix))
 
     return integral.outcome(of_term)
 

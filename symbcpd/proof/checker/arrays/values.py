@@ -71,8 +71,14 @@ class ArrayValues(MatrixAlgebra):
     def folded(self, term: Term) -> Term:
         """A scalar term or condition with invariants for its arrays, and their integrals evaluated."""
         head, args = term.head, term.args
+        if head == "Piecewise" and args[3:] == (terms.TRUE,) and (delta := self._delta(args[1])):
+            return self.folded(delta * args[0] + (1 - delta) * args[2])
         if not term.has(*ARRAY_HEADS):
-            return term
+            return (
+                Term(head, *map(self.folded, args))
+                if term.has("Piecewise") and head not in terms.BINDERS
+                else term
+            )
         if shape(term) != SCALAR:
             raise Unproved(f"the array {bare(term)} stands where a number belongs")
         places = zip([*args[1:], ZERO], shape(args[0]), strict=False) if head == "Index" else ()
@@ -90,7 +96,7 @@ class ArrayValues(MatrixAlgebra):
         if head in ("Array", "inv", "diag", "diagonal", "Block", "List"):
             return self.folded(args[0]) ** (-1 if head == "inv" else 1)
         if head == "Piecewise":
-            return self.value(Term(head, *map(self._for_all, args)))
+            return self.checker.value(self.apart(Term(head, *map(self._for_all, args))), self.facts)
         if head == "Derivative" and changes_arrays(*args[:2]):
             self.value(replaced(args[0], {args[1]: args[2]}))
             return self.folded(replaced(differential(*args[:2]), {args[1]: args[2]}))
@@ -104,6 +110,14 @@ class ArrayValues(MatrixAlgebra):
         if head not in ("Add", "Mul", "exp", "==") and not (head == "Pow" and args[1] == 2):
             self.learn_signs(*args)
         return Term(head, *map(self.folded, args))
+
+    def _delta(self, condition: Term) -> Term | None:
+        """If the condition compares two indices: 1 where it holds and else 0, by Kronecker's delta."""
+        for n in (n for own in self.statement.arrays.values() for n in own if condition.head in ("==", "!=")):
+            with suppress(Unproved):
+                delta = Term("Index", Term("eye", n), *(self.index(i, n) for i in condition.args))
+                return delta if condition.head == "==" else 1 - delta
+        return None
 
     def _for_all(self, term: Term) -> Term:
         """A part of a Piecewise, folded. What is shown of a generic entry is shown of them all."""
@@ -204,6 +218,12 @@ class ArrayValues(MatrixAlgebra):
     def _over_entries(self, head: str, body: Term, x: Term, lo: Term, hi: Term, at: Term, n: Term) -> Term:
         """A sum or a product in which `at`, which depends on x, is an index into something of size n."""
         self.require(relation(lo, "<=", hi + 1))
+        if (head, body.head) == ("Sum", "Add") and any(
+            x in i.symbols and i != at for i, _ in shapes.places(body)
+        ):
+            return self.value(
+                build("Add", *(Term(head, part, x, *map(self.unfolded, (lo, hi))) for part in body.args))
+            )
         first = -self.value(replaced(at, {x: 0})) if at.symbols <= {x, *self.facts.names} else lo
         before, after = (self.normal(gap) for gap in (lo - first, first + n - 1 - hi))
         if before not in range(_MAX_GAP + 1) or after not in range(_MAX_GAP + 1):
