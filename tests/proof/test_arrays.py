@@ -21,7 +21,7 @@ def cases():
 
 
 CASES = [
-    pytest.param(*case, id=case[1][:70], marks=[pytest.mark.slow] * bool(at % 8))
+    pytest.param(*case, id=case[1][:70], marks=[pytest.mark.slow] * bool(at % 12))
     for at, case in enumerate(cases())
 ]
 SQUARE = ["matrix(A, n, n)", "matrix(B, n, n)"]
@@ -58,6 +58,41 @@ def test_a_counterexample_has_small_arrays_at_which_the_claim_fails(tmp_path):
 def test_what_a_claim_needs_is_never_assumed(claim, assumed, missing):
     proof = sc.prove(claim, assumed, seconds=120)
     assert (proof.verdict, proof.missing) == ("refuted", (missing,))
+
+
+def test_a_wrong_constant_is_refuted_with_the_right_one():
+    assumed = ["positive_definite(S, n)"]
+    proof = sc.prove("Integral(exp(-x @ S @ x), (x, Reals(n))) == sqrt(pi/det(S))", assumed, seconds=120)
+    right = proof.correction.claim.partition(" == ")[2]
+    assert (
+        proof.verdict == "refuted" and sc.prove(f"{right} == sqrt(pi^n/det(S))", assumed).verdict == "proved"
+    )
+
+
+@pytest.mark.parametrize(
+    ("claim", "verdict", "words"),
+    [
+        ("A^2 == A @ A", "refuted", "element by element"),
+        ("Sum(A[i, i], (i, 1, n)) == trace(A)", "undecided", "from 0"),
+    ],
+)
+def test_a_likely_misreading_is_named(claim, verdict, words):
+    proof = sc.prove(claim, SQUARE[:1], seconds=120)
+    assert proof.verdict == verdict and words in proof.reason
+
+
+@pytest.mark.parametrize(
+    ("cpd", "size", "theorem"),
+    [
+        ("Mixture([0.3, 0.7], [Normal(0, 1), Normal(2, 3)])", {}, "Integral(Sum("),
+        ("MultivariateNormal([0, 0], [[1, 0.5], [0.5, 1]])", {"size": 2}, "Reals(n)"),
+        ("Dirichlet([1, 2])", {"size": 2}, "Simplex(n)"),
+    ],
+)
+def test_a_model_rests_on_a_theorem_for_any_size(cpd, size, theorem):
+    found = sc.prove(sc.Model.from_dict({"nodes": {"X": {"cpd": cpd, **size}}}), seconds=120)["X"]
+    assert found.verdict == "proved"
+    assert any(theorem in finding.proof.claim for finding in found.findings if finding.proof)
 
 
 @pytest.mark.parametrize(

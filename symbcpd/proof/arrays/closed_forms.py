@@ -20,7 +20,7 @@ def closed_form(text: str, assumptions: tuple[str, ...], seconds: float) -> tupl
         raise Unproved("its value is an array")
     point = next(iter(small_points(statement)), {})
     arrays = ArrayFacts(searcher := ArraySearcher((), [point]), statement, point, rules.CLAIM)
-    closed = searcher.evaluated(arrays.folded(arrays.claim), arrays.facts).args[0]
+    closed = searcher.evaluated(arrays.apart(arrays.folded(arrays.claim)), arrays.facts).args[0]
     value = arrays.unfolded(tidy(closed))
     value = bare(value) if value.symbols else tidy(at_point(value, {}))
     if (proof := prover.decide(f"{text} == {value}", assumptions, seconds=seconds)).verdict != PROVED:

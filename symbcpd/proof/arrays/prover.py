@@ -1,6 +1,7 @@
 """From a claim about arrays to its verdict."""
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -8,6 +9,7 @@ from dataclasses import replace
 from symbcpd.errors import Error, FormulaError, LimitError
 from symbcpd.proof import spot_checks
 from symbcpd.proof.arrays import lemmas
+from symbcpd.proof.arrays.closed_forms import closed_form
 from symbcpd.proof.arrays.points import holds_at, small_points
 from symbcpd.proof.arrays.searcher import ArraySearcher, LooksFalse
 from symbcpd.proof.checker import proofs
@@ -15,19 +17,23 @@ from symbcpd.proof.checker.arithmetic import tidy
 from symbcpd.proof.checker.arrays import rules
 from symbcpd.proof.checker.arrays.assumptions import ArrayFacts
 from symbcpd.proof.checker.arrays.matrices import factors_of
-from symbcpd.proof.checker.arrays.shapes import ArrayStatement, bare, matmul, shape
+from symbcpd.proof.checker.arrays.shapes import ONE, ArrayStatement, bare, matmul, shape
 from symbcpd.proof.checker.proofs import PROVED, REFUTED, UNDECIDED
 from symbcpd.proof.checker.steps import RULES
-from symbcpd.proof.checker.terms import Term, Unproved
+from symbcpd.proof.checker.terms import Term, Unproved, negation
 from symbcpd.proof.records import ProofRecord, record_of
 from symbcpd.proof.search.points import Point
 from symbcpd.proof.search.univariate import Move
+from symbcpd.symbolic.parser import parse_tree
+from symbcpd.symbolic.trees import text_of
 
 _MAX_LEMMAS = 12
 _FIRST_POINTS = 5
 _MAX_MISSING = 4
 _DIGITS = 20
 _NO_POINT = "No small arrays were found that meet the assumptions; they may contradict each other."
+
+_ELEMENTWISE = "A power of a matrix is taken element by element. Write A @ A or inv(A) for the other meaning."
 
 
 class ArrayAttempt:
@@ -46,6 +52,8 @@ class ArrayAttempt:
         try:
             self._decide()
             self.is_finished = True
+            if self.proof.verdict == REFUTED and _has_matrix_power(self.statement.claim):
+                self.proof = replace(self.proof, reason=_ELEMENTWISE)
             if self.proof.verdict != PROVED:
                 self._correct()
         except (Unproved, LimitError) as failure:
@@ -64,7 +72,8 @@ class ArrayAttempt:
     def _decide(self) -> None:
         """Try a few points, then a proof, then counterexamples of every kind."""
         claim, later = self.statement.claim, small_points(self.statement)
-        if not (points := list(itertools.islice(later, _FIRST_POINTS))):
+        points = list(itertools.islice(later, _FIRST_POINTS))
+        if not (points := points or list(small_points(self.statement, degenerate=True))):
             self.give_up(_NO_POINT)
             return
         is_plain = not claim.has("Integral", "Derivative", "Limit")
@@ -77,6 +86,13 @@ class ArrayAttempt:
             return
         points = [*later, *small_points(self.statement, seed=1)] if is_plain else [*points, *later]
         special = [p for seed in range(3) for p in small_points(self.statement, degenerate=True, seed=seed)]
+        doubts = (
+            [negation(self.wanted)]
+            if self.wanted and not self.wanted.symbols & {*self.statement.arrays}
+            else []
+        )
+        doubtful = list(itertools.islice(small_points(self.statement, also=doubts), 2 * len(doubts)))
+        special = [*doubtful, *special]
         if is_plain:
             self._refute_directly(p for p in _smallest_first([*points, *special]) if not holds_at(claim, p))
         elif not self._attempt(REFUTED, [*points, *special]):
@@ -147,10 +163,26 @@ class ArrayAttempt:
         if (condition := failure.condition) is not None:
             condition = arrays.unfolded(condition if condition.has("Array") else tidy(condition))
             shown, self.wanted = f" {bare(condition)!s:.400}", _as_assumption(condition, self.statement)
-        self.give_up(f"No proof was found, because {failure.args[0] if shown else failure}{shown}.")
+        indices = (part for part in condition.walk() if part in arrays.ranges) if condition else ()
+        is_index = (
+            condition
+            and not condition.has("Array")
+            and any(arrays.ranges[i].head == "integers" for i in indices)
+        )
+        hint = " An index may lie outside its array; indices count from 0." if is_index else ""
+        self.give_up(f"No proof was found, because {failure.args[0] if shown else failure}{shown}.{hint}")
 
     def _correct(self) -> None:
-        """Find further assumptions, such as that a matrix is invertible, under which the claim is proved."""
+        """Find the value of an integral on the left, or assumptions under which the claim is proved."""
+        tree = parse_tree(self.proof.claim)
+        if (
+            tree.marks == ("==",)
+            and self.statement.claim.args[0].has("Integral")
+            and self.proof.verdict == REFUTED
+        ):
+            with suppress(Unproved, Error):
+                correction = closed_form(text_of(tree.parts[0]), self.proof.assumptions, math.inf)[1]
+                self.proof = replace(self.proof, correction=correction)
         attempt = self
         with suppress(Error):
             for _ in range(_MAX_MISSING):
@@ -161,6 +193,10 @@ class ArrayAttempt:
                 if points and attempt._prove(points):
                     self.proof = replace(self.proof, correction=attempt.proof)
                     return
+
+
+def _has_matrix_power(claim: Term) -> bool:
+    return any(part.head == "Pow" and ONE not in shape(part.args[0]) for part in claim.walk())
 
 
 def _smallest_first(points: list[Point]) -> list[Point]:

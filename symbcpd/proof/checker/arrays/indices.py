@@ -1,6 +1,16 @@
 """Arrays that are built entry by entry, and derivatives, rewritten as sums over indices of matrix algebra."""
 
-from symbcpd.proof.checker.arrays.shapes import ONE, PROPERTIES, SCALAR, SIZED, ZERO, bare, matmul, partial, shape
+from symbcpd.proof.checker.arrays.shapes import (
+    ONE,
+    PROPERTIES,
+    SCALAR,
+    SIZED,
+    ZERO,
+    bare,
+    matmul,
+    partial,
+    shape,
+)
 from symbcpd.proof.checker.terms import BINDERS, INFINITIES, RANGED, Term, Unproved, build, fresh, replaced
 
 _CONSTANT = ("eye", "ones", "unit", "Part")

@@ -15,7 +15,7 @@ from symbcpd.errors import FormulaError
 from symbcpd.proof.checker import terms
 from symbcpd.proof.checker.reading import read
 from symbcpd.proof.checker.statements import check_call
-from symbcpd.proof.checker.terms import BINDERS, CONNECTIVES, TRUE, Term, build, fresh, replaced
+from symbcpd.proof.checker.terms import BINDERS, CONNECTIVES, Term, build, fresh, replaced
 
 Shape = tuple[Term, Term]
 ZERO, ONE = terms.as_term(0), terms.as_term(1)
@@ -137,8 +137,9 @@ def shaped(term: Term, arrays: Mapping[Term, Shape]) -> Term:
     if head in DECLARATIONS:
         if shape(args[0]) != (size(args[1]), ONE if head == "vector" else size(args[-1])):
             raise _misfit(f"it has {term}", args[0])
-        properties = {name: Term(name, args[0]) for name in PROPERTIES}
-        return (properties | {"symmetric": Term("==", args[0], transposed(args[0]))}).get(head, TRUE)
+        if head.startswith("positive"):
+            return Term(head, args[0])
+        return Term("==", args[0], transposed(args[0]) if head == "symmetric" else args[0])
     if head in SIZED:
         return filled(ZERO, size(*args), ONE) if head == "zeros" else Term(head, size(*args))
     if head != "Index" and head not in _OPERATIONS:
@@ -266,15 +267,12 @@ class ArrayStatement(NamedTuple):
             *(n for own in arrays.values() for n in own),
             *(x.args[0] for x in whole.walk() if x.head in SIZED),
         ]
-        for n in sizes:
+        for n in (n for n in sizes if n != 1):
             if not n.symbols <= names - set(arrays) or (n.is_number and n.number < 1):
                 raise FormulaError(f"the size {n} is no free scalar of at least 1. Give it another name.")
             implied += [*(Term("integer", name) for name in sorted(n.symbols, key=str)), Term(">=", n, 1)]
         for i, n in (place for place in places(whole) if place[0] in names):
             implied += [Term("integer", i), Term(">=", i, 0), Term("<=", i, n - 1)]
-        kept = (
-            part
-            for part in dict.fromkeys([*implied, *conjuncts(whole.args[1:])])
-            if part.symbols or part.args
-        )
+        plain = {Term("==", *[Term("Array", name, *own)] * 2) for name, own in arrays.items()}
+        kept = (x for x in dict.fromkeys([*implied, *conjuncts(whole.args[1:])]) if x not in plain)
         return cls(whole.args[0], tuple(kept), names, arrays)
