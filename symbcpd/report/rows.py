@@ -1,7 +1,7 @@
 """Tables in which equal rows are shown once."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from symbcpd.report import document as doc
 
@@ -24,11 +24,10 @@ def merged(lines: Iterable[Line]) -> Iterator[list[doc.Inline]]:
     >>> list(merged([(["a", "1"], ["x"]), (["a", "2"], ["x"]), (["b", "1"], ["y"]), (["b", "2"], ["x"])]))
     [['a', '1, 2', 'x'], ['b', '2', 'as above'], ['b', '1', 'y']]
     """
-    groups: dict[Hashable, list[Sequence[str]]] = {}
-    for keys, cells in lines:
-        groups.setdefault(tuple(cells), []).append(keys)
+    groups: dict[tuple[doc.Inline, ...], list[Sequence[str]]] = {}
+    for key, row in lines:
+        groups.setdefault(tuple(row), []).append(key)
     for cells, keys in groups.items():
-        assert isinstance(cells, tuple)
         for at, block in enumerate(_blocks(keys)):
             yield [*map(some, block), *(("as above", *[""] * (len(cells) - 1)) if at else cells)]
 

@@ -239,10 +239,10 @@ def test_equal_rows_are_shown_once():
 def test_what_was_not_asked_for_is_left_out():
     model = sc.load("umbrella")
     whole, one = str(model.report(digits=3)), str(model.report(digits=3, nodes="Umbrella"))
-    assert not any(title in whole for title in ("Fitting", "Steps"))
+    assert not any(title in whole for title in ("Fitting", "[by signs]"))
     assert not any(word in one for word in ("Recursions", "Parameters", "posterior"))
     asked = str(model.report(digits=3, nodes="Umbrella", show=["fitting", "recursions", "proofs"]))
-    assert all(title in asked for title in ("Fitting", "Recursions", "Steps"))
+    assert all(title in asked for title in ("Fitting", "Recursions", "[by signs]"))
 
 
 def test_a_sweep_on_other_processes_gives_the_same_report():

@@ -27,6 +27,13 @@ def test_parts_too_near_for_floats_keep_their_digits():
     assert nearer.digits == 3 and near.upper < near.value * 3
 
 
+def test_a_value_stays_within_a_tight_bound():
+    p = "Mixture([0.5, 0.5], [Normal([0, 0, 0], 1), Normal([1e6, 0, 0], [1, 2, 3])])"
+    for shift in (1, 2, 3):
+        found = sc.kl(p, f"Mixture([0.3, 0.7], [Normal([0, 0, {shift}], 1), Normal([1e6, 0, 0], 2)])", 2)
+        assert found.upper - found.error <= found.value <= found.upper
+
+
 def test_differences_that_cancel_to_first_order_get_no_digits():
     def pair(by):
         parts = f"Normal([{by}, 0, 0], 1), Normal([-{by}, 0, 0], 1), Normal([1, 1, 1], 2)"

@@ -145,6 +145,13 @@ def test_a_density_without_a_peak_has_no_bound_unless_it_is_hidden():
     assert u.posterior_bound(0.1, observed="X").value < 1e-29
 
 
+def test_the_bound_allows_for_gaps_in_a_series_of_low_densities():
+    chain = {"states": 2, "parents": ["S[t-1]"], "initial": [1, 0], "cpd": [[1, 0], [0, 1]]}
+    u = sc.unify(model(S=chain, Y={"parents": ["S"], "cpd": "Normal(500*S, 100)"}), width=0.15)
+    error = u.posterior_error("S", {"Y": [None, None, 300]})
+    assert error.value <= u.posterior_bound(4e-5, observed="Y", steps=3).value < 1e-3
+
+
 def test_widest_mends_the_example():
     original = sc.load("paper-4")
     width = sc.unify(original).widest(max_error=1e-3, min_probability=1e-12)
@@ -304,6 +311,25 @@ def test_the_posterior_of_a_density_or_a_count():
     counts = model(X={"states": 2, "cpd": [0.5, 0.5]}, N={"parents": ["X"], "cpd": "Poisson(2 + 3*X)"})
     apart = mp.fsum(abs(mp.exp(-2) * 2**k - mp.exp(-5) * 5**k) / mp.factorial(k) for k in range(99)) / 2
     assert holds_its_digits(sc.unify(counts, width=0.1).posterior_error("N", {"X": 0}), leak * apart, 6)
+
+
+@pytest.mark.slow
+def test_the_posterior_of_a_vector():
+    original = model(
+        S={"states": 2, "cpd": [0.5, 0.5]}, Y={"size": 2, "parents": ["S"], "cpd": "Normal([3*S, 4*S], 2)"}
+    )
+    error = sc.unify(original, width=0.1).posterior_error("Y", {"S": 0})
+    assert holds_its_digits(error, mp.erf(1.25 / mp.sqrt(2)) / (1 + mp.exp(50)), 2)
+
+
+def test_a_point_mass_that_is_missed_has_no_density():
+    original = model(
+        S={"states": 2, "cpd": [0.5, 0.5]}, Y={"parents": ["S"], "cpd": ["Normal(0, 0)", "Normal(1, 1)"]}
+    )
+    u = sc.unify(original, width=0.5)
+    assert agrees(u.posterior_error("S", {"Y": 1}).value, 1 / (1 + mp.exp(2)))
+    with pytest.raises(sc.ModelError, match="without noise"):
+        u.posterior_error("S", {"Y": 0})
 
 
 def test_two_continuous_parents_leave_proved_bounds():

@@ -131,4 +131,6 @@ def with_bounds(found: Divergence, bounds: arb | None, least: float = -math.inf)
         found = replace(
             found, value=None, error=None, digits=0, guarantee="bounded", method="Jensen's inequality"
         )
-    return replace(found, lower=max(lower, mpmath.mpf(least)), upper=upper)
+    lower = max(lower, mpmath.mpf(least))
+    value = None if found.value is None else min(max(found.value, lower), upper)  # a bound may be that tight
+    return replace(found, value=value, lower=lower, upper=upper)

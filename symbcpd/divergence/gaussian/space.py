@@ -156,7 +156,7 @@ def _variational_bound(rows: list[tuple[arb, list[arb]]], q: Sequence[arb]) -> a
         )[:, None]
 
     middles = np.frompyfunc(arb.mid, 1, 1)(near)
-    nearest = np.where(np.arange(len(p))[:, None] == middles.argmax(axis=0), arb(1), arb(0))
+    nearest = np.frompyfunc(arb, 1, 1)(1.0 * (np.arange(len(p))[:, None] == middles.argmax(axis=0)))
     shares = p[:, None] * near
     for _ in range(_VARIATIONAL_ROUNDS):
         found, shares = bound(shares)

@@ -163,6 +163,9 @@ def _balls(ucpd: Ucpd, point: Point, value: Any, leaks: bool) -> np.ndarray:
 
 def _density(row: Any, value: Any) -> arb:
     require_numbers(row.free_symbols)
-    if row.ranked(value)[0] != 0 or not (ball := sharp(sp.S(row.density(value)))).is_finite():
+    rank, log_density = row.ranked(value)
+    if log_density == -sp.oo:
+        return arb(0)
+    if rank != 0 or not (ball := sharp(sp.S(row.density(value)))).is_finite():
         raise NotFinite
     return ball

@@ -13,16 +13,21 @@ import numpy as np
 import sympy as sp
 from flint import arb
 
+from symbcpd.divergence import pairs
+from symbcpd.divergence.measures import TOTAL_VARIATION
 from symbcpd.divergence.result import PrecisionRequest
 from symbcpd.errors import DataError, ModelError
+from symbcpd.inference.core.results import MixtureMoments
 from symbcpd.inference.unified import estimates
 from symbcpd.inference.unified.changes import IMPOSSIBLE, Change, change_in
 from symbcpd.inference.unified.elimination import Findings
 from symbcpd.inference.unified.estimates import SDS_OF_ERROR, Asked
 from symbcpd.network.constraints import bound
+from symbcpd.network.distributions.base import Distribution
+from symbcpd.network.foreign.objects import gaussian_mixture
 from symbcpd.network.graph import Network
 from symbcpd.network.layout import plain
-from symbcpd.network.reading import read_network
+from symbcpd.network.reading import read_distribution, read_network
 from symbcpd.quadrature.errors import Deadline, TimeLimitError
 from symbcpd.symbolic.balls import precision, sharp, to_rational
 from symbcpd.symbolic.writing import unused_name
@@ -32,6 +37,7 @@ from symbcpd.ucpd.whole import layout as layouts
 from symbcpd.ucpd.whole.network import Family
 
 _ANY_SHARE = arb(0.5, 0.5)
+_SAMPLED_DIGITS, _MOST_COMPONENTS = 3, 100
 _GRAIN = 10**18
 
 
@@ -86,7 +92,7 @@ def _in_network(family: Family, network: Network) -> Ucpd:
 def _between_densities(
     own: Asked, other: Asked, name: str, logs: list[float], error: float, deadline: Deadline
 ) -> arb:
-    """The total variation between two posteriors of a scalar; for a vector, anything from 0 to 1."""
+    """The total variation between two posteriors that are not finite; failing that, anything from 0 to 1."""
 
     def integrand(x: np.ndarray, *_: Any) -> np.ndarray:
         (p, p_error), (r, r_error) = (each.log_densities({name: x}, deadline) for each in (own, other))
@@ -96,14 +102,32 @@ def _between_densities(
             apart = np.where(top > -np.inf, top + np.log(-np.expm1(-abs(p - r)) / 2), -np.inf)
             return np.array([apart, top + np.log(SDS_OF_ERROR * (p_error + r_error) + error), p, r])
 
-    if own.network.nodes[name].size:
-        return _ANY_SHARE
     try:
+        if own.network.nodes[name].size:
+            return _between_vectors(own, other, name, deadline)
         edges = np.concatenate([each.edges(name) for each in (own, other)])
         log, relative = estimates.integrate(integrand, own.network, name, edges, deadline)
     except (estimates.Unresolved, TimeLimitError):
         return _ANY_SHARE
     return arb(math.exp(log), math.exp(log) * relative + estimates.ROUNDING)
+
+
+def _between_vectors(own: Asked, other: Asked, name: str, deadline: Deadline) -> arb:
+    """It is known only where both posteriors are Gaussian mixtures."""
+
+    def mixture(asked: Asked) -> Distribution:
+        found = asked.ask((name,)).nodes[name]
+        if not isinstance(found, MixtureMoments) or found.weights.size > _MOST_COMPONENTS:
+            raise estimates.Unresolved
+        return read_distribution(gaussian_mixture(found.weights[0], *(each[0] for each in found.components)))
+
+    request = PrecisionRequest.of(_SAMPLED_DIGITS)._replace(deadline=deadline)
+    found = pairs.divergence(TOTAL_VARIATION, mixture(own), mixture(other), request)
+    if found.value is None:
+        raise estimates.Unresolved
+    return arb(found.value) + arb(
+        0, found.error or found.value * 10.0**-found.digits / 4 + estimates.ROUNDING
+    )
 
 
 class Excess(NamedTuple):
@@ -155,8 +179,8 @@ def _excess_rows(ucpd: Ucpd, most: sp.Expr) -> list[Any]:
     rows: list[Any] = []
     if ucpd.node.states:
         for own, leaks, mass in layouts.table_leaks(ucpd, ucpd.network.values, most, max):
-            spare, pairs = _rounded(1 - mass), zip(own, leaks, strict=True)
-            parts = [_rounded(1 + most) * _rounded(leak) + spare * p for p, leak in pairs]
+            spare, entries = _rounded(1 - mass), zip(own, leaks, strict=True)
+            parts = [_rounded(1 + most) * _rounded(leak) + spare * p for p, leak in entries]
             whole = _rounded(1 + most * mass) if mass.is_number else sp.Add(*parts)
             rows.append([layouts.quotient(part, whole) for part in parts])
         return rows

@@ -105,6 +105,8 @@ def posterior_error(
             return PosteriorError(found.name, mpmath.mpf(0), request.digits, "exact", reason, *fields)
         digits = min(TrialValue(distance, "").digits, request.digits)
         value = to_mpf(distance) if digits else min(ends(distance, 20)[1], mpmath.mpf(1))
+    if not (digits or fields):
+        method += "; the integral over the node needs more `seconds`, or does not settle"
     guarantee: Guarantee = "estimated" if not is_proved else "enclosed" if digits else "bounded"
     return PosteriorError(found.name, value, digits, guarantee, method, *fields)
 

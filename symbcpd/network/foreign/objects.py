@@ -88,18 +88,24 @@ def _moments(given: Any) -> str:
     is_vector = np.ndim(given.cov) > np.ndim(given.mean)
     given = _one(given, np.shape(given.mean)[: -1 if is_vector else None])
 
-    def gaussian(mean: Any, cov: Any) -> str:
-        if is_vector:
-            return f"MultivariateNormal({text_of(mean)}, {text_of((cov + cov.T) / 2)})"
-        return f"Normal({text_of(mean)}, sqrt({text_of(cov)}))"
-
     if hasattr(given, "weights"):
-        every = zip(given.weights, given.components.mean, given.components.cov, strict=True)
-        weights, parts = zip(*((w, gaussian(mean, cov)) for w, mean, cov in every if w != 0), strict=True)
-        return f"Mixture({text_of(weights)}, [{', '.join(parts)}])" if parts[1:] else parts[0]
+        return gaussian_mixture(given.weights, given.components.mean, given.components.cov)
     if not given.is_gaussian:
         raise ModelError(
             "this posterior has only a mean and a variance, and need not be Gaussian. "
             "To treat it as one, write Normal(mean, sd) with its numbers."
         )
-    return gaussian(given.mean, given.cov)
+    return _gaussian(given.mean, given.cov)
+
+
+def gaussian_mixture(weights: np.ndarray, means: np.ndarray, covariances: np.ndarray) -> str:
+    """The text of a mixture of scalar or vector Gaussians, whose components lie along the first axes."""
+    every = zip(weights, means, covariances, strict=True)
+    kept, parts = zip(*((weight, _gaussian(*rest)) for weight, *rest in every if weight != 0), strict=True)
+    return f"Mixture({text_of(kept)}, [{', '.join(parts)}])" if parts[1:] else parts[0]
+
+
+def _gaussian(mean: Any, covariance: Any) -> str:
+    if np.ndim(mean):
+        return f"MultivariateNormal({text_of(mean)}, {text_of((covariance + covariance.T) / 2)})"
+    return f"Normal({text_of(mean)}, sqrt({text_of(covariance)}))"

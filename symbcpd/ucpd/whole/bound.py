@@ -97,7 +97,8 @@ class Odds:
         with precision(BITS):
             peaks = {ucpd: largest_value(ucpd) for ucpd in densities} if least and self.leaking else {}
             if least and all(peak.is_finite() for peak in peaks.values()):
-                floor = arb(observed is None)  # a node that may or may not be observed
+                # A node that may go unobserved, as in some steps of a series, counts for at least 1.
+                floor = arb(observed is None or any(ucpd.network.dynamic for ucpd in counts))
                 factors = (peak.max(floor) ** densities[ucpd] for ucpd, peak in peaks.items())
                 self._scale = math.prod(factors, start=arb(1)) / (arb(least) * (1 - arb(10) ** -19))
             elif not self._holds_for_all:

@@ -29,7 +29,8 @@ USUAL_DIGITS, MOST_DIGITS = 3, 6
 _SCRAMBLES = 16
 _STANDARD_ERRORS = 4.5  # Student's t with 15 degrees of freedom passes this 4 times in 10,000
 _PILOT, _FIRST_POINTS, _MOST_POINTS, _BLOCK = 512, 1024, 2**28, 8192
-_USUAL_WORK = 2e11  # in products; about ten seconds
+_USUAL_WORK = 2e11  # in products: a few seconds
+_PATIENCE = 8  # times that is spent where the digits are in sight
 _STEP = 1e-3  # of the differences that stand for gradients
 
 
@@ -73,7 +74,7 @@ class _Integral:
         self.count, self.size = parts.roots.shape[:2]
         self._kernel = mixtures_kernel(self.size, self.count)
         shared = {"p": parts.p, "q": q, "log_q": parts.log_q, "surplus": parts.surplus, "drawn": drawn}
-        views = map(parts.seen_from, np.flatnonzero(drawn))
+        views = map(parts.seen_from, np.flatnonzero(drawn).tolist())
         self._parameters = [
             shared | dict(zip(("scale", "shift", "height"), view, strict=True)) for view in views
         ]
@@ -164,11 +165,12 @@ def _refined(integral: _Integral, request: PrecisionRequest, rng: np.random.Gene
         sums.double(chosen.tolist())
         value = sums.estimate(0)[0]
         value, error, errors = sums.estimate(min(1, 10 * abs(value)))
-        if not error > abs(value) * 0.49 * 10.0**-digits:
+        if not error > (wanted := abs(value) * 0.49 * 10.0**-digits):
             return value, error
         gains = errors**2 / sums.counts
         chosen = np.flatnonzero(gains >= gains.max() / 4)
         done, more, now = sums.counts.sum(), sums.counts[chosen].sum(), time.monotonic()
         is_late = now + 1.5 * (now - began) * more / done > request.deadline.at
-        if is_late or not 0 < more < min(budget - done, _MOST_POINTS):
+        is_in_sight = error * math.sqrt(done / (_PATIENCE * budget)) < wanted
+        if is_late or not 0 < more < min(budget * (_PATIENCE if is_in_sight else 1) - done, _MOST_POINTS):
             return value, error
