@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from symbcpd.errors import DataError, located
 from symbcpd.formats.files import content_of
 from symbcpd.formats.text import to_text
@@ -131,7 +133,7 @@ def entries_of(given: Any) -> list[Entry]:
     """Those of a list, or of a mapping by name. Each is a distribution, a pair, or has the keys p and q."""
     if isinstance(given, dict):
         return [_entry(str(name), item, repr(name)) for name, item in given.items()]
-    if isinstance(given, str) or not hasattr(given, "__iter__"):
+    if isinstance(given, str) or not np.iterable(given):
         raise DataError(f"{given!r:.80} is not a list. Give a list of distributions, or of pairs.")
     return [_entry(None, item, f"item {at}") for at, item in enumerate(given, 1)]
 

@@ -293,13 +293,16 @@ def _proofs(findings: Sequence[NodeFindings], steps: bool) -> Iterator[doc.Block
             "By induction on the other bumps at a state. Let those so far have the weight L, and add S to "
             "the entry p. One more has the weight q, and the entry f:"
         )
-        parts = [doc.Paragraph(induction), *proofs.blocks(step, steps=steps)]
-        parts += [doc.Paragraph("With all of them, L is the leak:"), *proofs.blocks(last, steps=steps)]
+        parts = [doc.Paragraph(induction), *proofs.blocks(step, steps=steps, folded_as="Proof")]
+        parts += [
+            doc.Paragraph("With all of them, L is the leak:"),
+            *proofs.blocks(last, steps=steps, folded_as="Proof"),
+        ]
         yield doc.Section("The error of the whole sum", parts)
     for ucpds in sorted(served.values(), key=lambda ucpds: len(ucpds[0].axes)):
         names = some(list(dict.fromkeys(ucpd.node.name for ucpd in ucpds)))
         title = f"The factor of a lone bump in d = {len(ucpds[0].axes)}, for {names}"
-        yield doc.Section(title, proofs.blocks(ucpds[0].proof, steps=steps))
+        yield doc.Section(title, proofs.blocks(ucpds[0].proof, steps=steps, folded_as="Proof"))
 
 
 def _recursions(recursions: Recursions | str) -> Iterator[doc.Block]:

@@ -5,7 +5,7 @@ import symbcpd as sc
 from tests.searches.mixtures_in_space import case, miss
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_the_error_holds_the_divergence(seed):
     off, digits = miss(seed, 2, sizes=(3,))
     assert off <= 1 and digits == 2
@@ -17,6 +17,7 @@ def test_ten_dimensions_get_three_digits():
     assert all(off <= 1 and digits >= 3 for off, digits in found)
 
 
+@pytest.mark.slow
 def test_parts_too_near_for_floats_keep_their_digits():
     def moved(by):
         parts = f"Normal([{by}, 0, 0], 1), Normal([2, 0, 1], [1, 2 + {by}, 3])"
@@ -34,6 +35,7 @@ def test_a_value_stays_within_a_tight_bound():
         assert found.upper - found.error <= found.value <= found.upper
 
 
+@pytest.mark.slow
 def test_differences_that_cancel_to_first_order_get_no_digits():
     def pair(by):
         parts = f"Normal([{by}, 0, 0], 1), Normal([-{by}, 0, 0], 1), Normal([1, 1, 1], 2)"

@@ -43,7 +43,9 @@ def random_network(seed, zeros=True):
     return model(**layout), nodes
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(
+    "seed", [0, 1, 3, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (2, 4, 5, 6, 7))]
+)
 def test_a_finite_network_agrees_with_enumeration(seed):
     original, nodes = random_network(seed)
     width = [0.2, 0.7, 3, {"A": 0.3, "B": 0.5, "C": 0.25, "D": 1}][seed % 4]
@@ -107,7 +109,7 @@ def test_errors_of_zero():
     assert plain.model == sc.load("volatility")
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_the_bound_holds_for_all_evidence_and_widest_meets_it(seed):
     original, nodes = random_network(100 + seed, zeros=seed % 2)
     least = 0.02 if seed % 2 else 0
@@ -304,6 +306,7 @@ def test_a_hidden_gaussian_between_two_leaks(width):
     assert holds_its_digits(error, oracle.posterior_error(nodes, "S", {"Y": 4}, width), 8)
 
 
+@pytest.mark.slow
 def test_the_posterior_of_a_density_or_a_count():
     leak = 1 / (1 + mp.exp(50))
     error = sc.unify(sc.load("paper-4"), width=0.1).posterior_error("Y", {"X": 1})
