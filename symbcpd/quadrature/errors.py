@@ -20,7 +20,7 @@ class Undefined(ArithmeticError):
     """An arithmetic cannot enclose a value on the region that it was given. A smaller region may do."""
 
 
-class Corner(Undefined):
+class Corner(Exception):
     """An integrand is analytic on each side of `place`, an exact ball, but not across it."""
 
     def __init__(self, place: Any) -> None:

@@ -288,21 +288,20 @@ class _PanelPlanner:
         """Keep the segment as a panel if a rule of moderate degree is accurate enough on it."""
         scale = max(self.scale, size)
         fit, change = None, _NOTHING
-        is_short_sum, easier = segment.whole and segment.width <= _FEW_TERMS, cast(Any, segment.integrand)
-        try:
-            with _at(bits):
-                easier, change = easier.simplified(segment.span, scale * self.share / segment.width)
-        except Undefined as failure:
-            if isinstance(failure, Corner) and not is_short_sum:
-                raise
-        segment = segment._replace(integrand=easier)
-        if easier is not None and not is_short_sum:
-            with _at(bits):
-                fit, degree = _best_fit(segment, scale * self.share, bits, self.tuning)
-            if fit is None or degree > min(self.tuning.most_nodes * bits, max_degree(bits)):
-                return False
-            if segment.whole and degree > 2 and int(segment.width) < max(_MANY_TERMS, 4 * degree):
-                fit = None
+        easier: Integrand | None = segment.integrand
+        if not (segment.whole and segment.width <= _FEW_TERMS):
+            with _at(bits), suppress(Undefined):
+                easier, change = segment.integrand.simplified(
+                    segment.span, scale * self.share / segment.width
+                )
+            if easier is not None:
+                segment = segment._replace(integrand=easier)
+                with _at(bits):
+                    fit, degree = _best_fit(segment, scale * self.share, bits, self.tuning)
+                if fit is None or degree > min(self.tuning.most_nodes * bits, max_degree(bits)):
+                    return False
+                if segment.whole and degree > 2 and int(segment.width) < max(_MANY_TERMS, 4 * degree):
+                    fit = None
         self.kept += [] if easier is None else [(segment, fit, bits)]
         self.scale, self.left_out = scale, self.left_out + change * segment.width
         return True

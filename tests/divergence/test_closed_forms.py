@@ -93,6 +93,7 @@ def test_the_pairs_are_all_that_torch_has():
                 assert (p, q) in PAIRS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "order", "p", "q", "condition", "values"),
     [

@@ -137,6 +137,8 @@ def test_total_variation_of_large_counts_is_a_difference_of_distribution_functio
     last = int(mp.floor(100 / mp.log(mp.mpf(101) / 100)))
     own, other = (mp.gammainc(last + 1, rate, regularized=True) for rate in (10000, 10100))
     assert_encloses(sc.total_variation("Poisson(10000)", "Poisson(10100)"), own - other)
+    mode = mp.exp(-3) * 4.5  # how fast P(k <= 3) falls with the rate
+    assert_encloses(sc.total_variation("Poisson(3)", "Poisson(3 + 1e-100)"), mode * mp.mpf("1e-100"))
 
 
 def test_cross_entropy_at_zero_and_at_point_masses():

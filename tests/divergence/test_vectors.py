@@ -83,6 +83,7 @@ def test_a_gaussian_mixture_in_the_plane(name, order):
     assert_agrees(measured(name, order, p, q, digits=9), truth, name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "order"), [each for each in MEASURES if each[1] != "2"])
 def test_students_vectors(name, order):
     p, q = (f"MultivariateT({m}, {s}, {nu})" for (m, s), nu in ((NARROW, 5), (WIDE, 3)))

@@ -12,6 +12,7 @@ from typing import Any
 import sympy as sp
 from flint import arb, arb_series, ctx
 
+from symbcpd.caching import cached_property
 from symbcpd.divergence.integrands.base import Function, PairIntegrand, Term
 from symbcpd.divergence.integrands.mixtures import (
     OnInterval,
@@ -24,10 +25,11 @@ from symbcpd.divergence.integrands.mixtures import (
 from symbcpd.divergence.integrands.tails import Tails, least
 from symbcpd.divergence.shares import ComponentWeights
 from symbcpd.divergence.signs import known_sign
-from symbcpd.quadrature.arithmetics import Ellipse, Range, finite, real_series
+from symbcpd.quadrature.arithmetics import Ellipse, Range, TreeFunction, finite, real_series
 from symbcpd.quadrature.errors import Corner, Undefined
 from symbcpd.quadrature.programs import Arithmetic
 from symbcpd.quadrature.rules import round_bits
+from symbcpd.quadrature.trees import Tree
 from symbcpd.symbolic.balls import per_precision, precision
 
 _ORDER, _BITS_PER_ORDER = 3, 3
@@ -195,13 +197,27 @@ class _Crossing(PairIntegrand):
         raise Undefined
 
     def _h(self, t: arb) -> arb:
-        return self._log_ratio([function.at(t) for function in self.log_densities], lambda ball: ball)
+        return self._log_ratio([function.at(t) for function in self._relative], lambda ball: ball)
+
+    @property
+    @per_precision
+    def _relative(self) -> list[TreeFunction]:
+        return list(map(TreeFunction, self._less_shared))
+
+    @cached_property
+    def _less_shared(self) -> list[Tree]:
+        """The log-densities without the terms that they all have, such as log(k!), which cancel in h."""
+        shared = set.intersection(*(set(tree.terms) for tree, _ in self.parts))
+        return [
+            Tree(tree.quadratic, tuple(each for each in tree.terms if each not in shared)) if shared else tree
+            for tree, _ in self.parts
+        ]
 
     def _series(self, t: arb, length: int) -> list[arb]:
         """The first Taylor coefficients of h, at every point of the ball t."""
         with real_series(length):
             variable = arb_series([t, 1], prec=length)
-            logs = [function.series(variable) for function in self.log_densities]
+            logs = [function.series(variable) for function in self._relative]
             found = self._log_ratio(logs, lambda series: series[0])
             return [finite(found[k]) for k in range(length)]
 

@@ -75,8 +75,9 @@ def mutual_information(
         if found := by_quadrature(network, (x, y), relevant - observed, relevant, states, known, request):
             return found
         raise LimitError(
-            f"node {str(node)!r} is not linear-Gaussian. The mutual information then needs that just one "
-            "of these and their ancestors is hidden and not finite, and that it is alone on its side."
+            f"node {str(node)!r} is neither a table nor linear-Gaussian. The mutual information then needs "
+            "that one side is finite, and that the other is the only hidden node that is not. Give evidence "
+            "on the others, or ask about finite nodes."
         ) from None
 
 

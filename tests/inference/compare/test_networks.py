@@ -130,6 +130,7 @@ def test_what_a_reading_tells_of_a_fair_coin_is_the_jensen_shannon_divergence(ro
     assert_encloses(coin.mutual_information("S", "Y", certify=True), truth)
 
 
+@pytest.mark.slow
 def test_mutual_information_through_a_softmax():
     nodes = {"X": {"cpd": "Normal(0, 1)"}, "S": {"states": 2, "parents": ["X"], "cpd": "Softmax([0, 2*X])"}}
     twins = model(**nodes, T=nodes["S"])
@@ -152,7 +153,7 @@ def test_mutual_information_names_what_is_wrong():
         umbrella.unroll(1).mutual_information("Rain[O]", "Umbrella[0]")
     with pytest.raises(sc.Error, match="impossible"):
         model(A=sure, B=sure, C=sure).mutual_information("A", "B", {"C": 1})
-    with pytest.raises(sc.LimitError, match="not linear-Gaussian"):
+    with pytest.raises(sc.LimitError, match="nor linear-Gaussian"):
         model(X={"cpd": "Gamma(2, 1)"}, Y={"parents": ["X"], "cpd": "Poisson(X)"}).mutual_information(
             "X", "Y"
         )
