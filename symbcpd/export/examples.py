@@ -137,6 +137,13 @@ def _breaks_constraint(network: Network, given: Mapping[str, np.ndarray]) -> boo
     return False
 
 
+def _as_drawn(column: np.ndarray) -> np.ndarray:
+    """With each draw next to 1 as the double that it is. Its shortest decimal has another distance from 1."""
+    if column.dtype != float:
+        return column
+    return np.frompyfunc(lambda x: Fraction(x) if 0.999 < x < 1 and x != round(x, 14) else x, 1, 1)(column)
+
+
 def evaluate(
     program: Program, coefficients: Mapping[str, Coefficient], columns: Iterable[Column], data: Mapping
 ) -> dict[str, np.ndarray]:
@@ -146,7 +153,7 @@ def evaluate(
     taking = [Let(whole(each), sp.log(whole(logged[each]))) for each in logs]
     sources = (logged.get(each, each) for each in program.parameters)
     given = {each: coefficients[each.name].exact for each in sources}
-    given |= {column.tensor: data[column.label] for column in columns}
+    given |= {column.tensor: _as_drawn(data[column.label]) for column in columns}
     rows = len(next(iter(data.values())))
     outputs = Precise(program.rewritten(prelude=[*taking, *program.prelude]))(given, rows, _BITS)
     return {name: each.astype(float) for name, each in outputs.items()}

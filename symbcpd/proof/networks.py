@@ -167,7 +167,9 @@ def _as_claim(condition: sp.Basic) -> sp.Basic:
 def _between(x: sp.Symbol, lo: sp.Expr, hi: sp.Expr, is_count: bool) -> list[str]:
     """The assumptions that x lies in this range."""
     mark = "<=" if is_count else "<"
-    limits = [relation(a, mark, b) for a, b in ((lo, x), (x, hi)) if a != -sp.oo and b != sp.oo]
+    lows, highs = (end.args if isinstance(end, kind) else [end] for end, kind in ((lo, sp.Max), (hi, sp.Min)))
+    pairs = [*((each, x) for each in lows), *((x, each) for each in highs)]
+    limits = [relation(a, mark, b) for a, b in pairs if a != -sp.oo and b != sp.oo]
     return list(map(write, [IsInteger(x), *limits] if is_count else limits))
 
 

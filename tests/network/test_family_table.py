@@ -210,6 +210,13 @@ def test_export_to_c(example, tmp_path):
     assert_allclose(run_c(tmp_path, "y_cpd", main), expected, rtol=1e-12)
 
 
+def test_a_self_test_passes_on_draws_next_to_1(tmp_path):
+    Example("Beta").model([2, 0.1])["Y"].export("numpy", tmp_path)
+    exported = runpy.run_path(str(tmp_path / "y_cpd_numpy.py"))
+    assert max(exported["_TEST_DATA"]["Y"]) > 1 - 1e-9
+    exported["self_test"]()
+
+
 def test_export_to_numpy(example, tmp_path):
     example.model(example.values)["Y"].export("numpy", tmp_path)
     found = runpy.run_path(str(tmp_path / "y_cpd_numpy.py"))["log_density"]({"Y": example.data})
