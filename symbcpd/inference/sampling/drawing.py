@@ -215,10 +215,14 @@ class Drawing(ABC):
             if centred.free_symbols & data.keys():
                 centred = centred.substitute(entries)
                 for at, pivot in enumerate(centred.decomposed(self.draws.let)[1]):
-                    least = -_PIVOT_ROUNDING * centred.variance[at][at]
-                    yield Condition(
-                        sp.Ge(pivot, least, evaluate=False), "its covariance", "positive semidefinite"
-                    )
+                    margin = _PIVOT_ROUNDING * centred.variance[at][at]
+                    if covariance in distribution.covariances:
+                        is_valid = sp.Ge(pivot, -margin, evaluate=False)
+                        yield Condition(is_valid, "its covariance", "positive semidefinite")
+                    else:
+                        yield Condition(
+                            sp.Gt(pivot, margin, evaluate=False), "its shape", "positive definite"
+                        )
 
     def _sample(self, distribution: Distribution, applies: sp.Basic, cpd: Cpd) -> Value:
         plain = Plain(distribution, (), self.draws.let)
