@@ -176,7 +176,7 @@ def _is_all_noisy(problem: Problem) -> bool:
 
 def _style(space: StateSpace, mode: Mode) -> Style:
     """Straight-line code for a small or sparse step, and else loops."""
-    if len(space.state) + len(space.readings) > programs.MOST_AS_SCALARS:
+    if len(space.state) + len(space.readings) > programs.FEW_ROWS:
         return "loops"
     if not all(stage.is_linear for stage in (*space.stages, space.observation)):
         return "scalars"

@@ -17,8 +17,8 @@ from symbcpd.kernels.ir.program import Axis, Entry, Tensor, where
 from symbcpd.kernels.ir.tensors import axes_of, axes_over, symbols_of
 
 Style = Literal["scalars", "arrays", "loops"]
-"""With "scalars" each entry is a statement, and zeros and ones cost nothing. With "arrays" each array is one.
-"loops" also keeps the loop over pivots, and works in place; it is the shortest, and has no `adjoints`."""
+"""With "scalars" each entry is a statement, and zeros and ones cost nothing. With "loops" each array is one,
+and the loop over pivots works in place. "arrays" unrolls that loop and overwrites nothing, for `adjoints`."""
 Formula = Callable[..., Any]
 
 

@@ -128,19 +128,20 @@ def triangular(write: Writer, factor: Factor, order: Sequence[int]) -> Factor:
         factor = factor._replace(
             loading=Array(given.shape, lambda i, c: given[i, c] if weights[c] != 0 else 0)
         )
-    rest = write.variable("rest", factor.loading)
+    # A part's loadings lie side by side, so that each sum over the parts runs in vectors.
+    rest = write.variable("rest", Array((count, size), lambda c, i: factor.loading[i, c]))
     result = Factor(write.blank("loading", size, size), write.blank("variance", size))
 
     def eliminate(rest: Array, k: Any) -> Array:
-        pivot = write.array("element", (count,), lambda c: rest[k, c])
+        pivot = write.array("element", (count,), lambda c: rest[c, k])
         weighted = write.array("weighted", (count,), lambda c: weights[c] * pivot[c])
         shared = write.array(
-            "covariance", (size,), lambda i, c: 0 if i in done else rest[i, c] * weighted[c], count
+            "covariance", (size,), lambda i, c: 0 if i in done else rest[c, i] * weighted[c], count
         )
         gain = _gains(write, "regression", shared, own := shared[k], k, done, write.exact)
         write.put(result.loading, k, gain)
         write.put(result.variance, k, own)
-        return write.changed("rest", rest, lambda i, c: 0 if i in done else rest[i, c] - gain[i] * pivot[c])
+        return write.changed("rest", rest, lambda c, i: 0 if i in done else rest[c, i] - gain[i] * pivot[c])
 
     for k in write.pivots(order):
         rest = eliminate(rest, k)

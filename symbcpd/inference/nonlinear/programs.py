@@ -42,7 +42,8 @@ from symbcpd.kernels.ir.tensors import axes_over, whole
 
 CARRIED = ("state mean", "state loading", "state variance")
 """The names of the tensors from which a filter can resume."""
-MOST_AS_SCALARS, _MOST_AS_ARRAYS = 12, 32  # rows of the factors, the readings included
+# In rows of the factors, the readings included. With 18, compiling takes two seconds.
+_MOST_AS_SCALARS, FEW_ROWS = 18, 12
 MOST_CANCELLED = 2**22
 """How much larger than a variance its terms may be, if it is to keep 9 digits."""
 
@@ -58,9 +59,7 @@ class Forward:
     ) -> None:
         self.space, self.mode, self.resolve, self.size = space, mode, resolve, len(space.state)
         rows = self.size * (1 + looks_back) + len(space.readings)
-        style = mode.style or (
-            "scalars" if rows <= MOST_AS_SCALARS else "arrays" if rows <= _MOST_AS_ARRAYS else "loops"
-        )
+        style = mode.style or ("scalars" if rows <= _MOST_AS_SCALARS else "loops")
         self._pattern: list[tuple[int, int]] = []
         # Written as scalars, the state has only those loadings that some step can make nonzero.
         while True:
@@ -257,7 +256,7 @@ def write_smoother(
 
 def gradient(space: StateSpace, mode: Mode) -> Program:
     """The derivative of the filter's log-likelihood in each parameter, by reverse mode through its steps."""
-    is_small = len(space.state) + len(space.readings) <= MOST_AS_SCALARS and mode.style != "loops"
+    is_small = len(space.state) + len(space.readings) <= FEW_ROWS and mode.style != "loops"
     forward = Forward(space, mode._replace(style="scalars" if is_small else "arrays", branches=False))
     write, carried = forward.write, forward.carried
     histories = {each: Tensor(f"all {each.name}", each.shape, rows=True) for each in carried}
