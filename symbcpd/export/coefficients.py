@@ -85,7 +85,7 @@ def derive_coefficients(
 
 
 def _names(coefficients: Iterable[Coefficient]) -> dict[Tensor, str]:
-    found = {}
+    found: dict[Tensor, str] = {}
     for coefficient in coefficients:
         first, *others = {getattr(each, "base", each) for each in coefficient.formulas.flat}
         if not others and isinstance(first, sp.Symbol | sp.IndexedBase):

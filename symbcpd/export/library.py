@@ -196,9 +196,8 @@ class ExportLibrary(Routines):
 
     def only(self, features: "Features") -> Self:
         kept = super().only(features)
-        logliks, outputs = (
-            {name: each for name, each in part.items() if features.wants(name)} for part in self.example[1:3]
-        )
+        logliks = {name: each for name, each in self.example.logliks.items() if features.wants(name)}
+        outputs = {name: each for name, each in self.example.outputs.items() if features.wants(name)}
         return replace(
             kept, dtype=features.dtype, example=self.example._replace(logliks=logliks, outputs=outputs)
         )

@@ -4,7 +4,7 @@ All three are the programs of `inference.nonlinear`. A linear model gets them in
 own much longer ones, if at its values they pass one test on rounding. The exported code keeps that test.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -70,7 +70,8 @@ def short_recursions(
         mode = mode._replace(branches=not is_tested)
         mode = mode._replace(style=_style(space, mode))
     places = [tuple(span) for span in spans]
-    moments, headings = moment_outputs(nodes, hidden, places), {}
+    moments = moment_outputs(nodes, hidden, places)
+    headings: dict[str, Mapping[str, str]] = {}
 
     def routine(name: str, outputs: Sequence[Output]) -> Routine:
         looks_back = name in ("smooth", "viterbi")

@@ -37,7 +37,8 @@ class Checks:
     """Writes checks into a block. `FAULT` ends as 0, or as the number, from 1, of the last that failed."""
 
     def __init__(self, block: Block, tabulate: Tabulate, single: bool = False) -> None:
-        self._miss, self._rounding = (_SINGLE_ROUNDING,) * 2 if single else (SILENT_MISS, _ROUNDING)
+        self._miss = _SINGLE_ROUNDING if single else SILENT_MISS
+        self._rounding = _SINGLE_ROUNDING if single else _ROUNDING
         self.faults: list[str] = []
         self._block, self._tabulate = block, tabulate
         block.set(FAULT[()], 0)

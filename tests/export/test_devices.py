@@ -104,14 +104,17 @@ def test_a_tracker_in_c_is_the_textbook_one(method, dtype, tmp_path):
 
 
 @slow
-@pytest.mark.parametrize("target", ["numpy", "jax"])
-def test_a_tracker_in_python(target, tmp_path):
-    tracker().compile(["Z"], method="ekf").export(target, tmp_path, name="m", functions=["loglik", "smooth"])
-    script = f"nan = np.nan; result = m_{target}.smooth({{'Z': np.array({radar_readings().tolist()})}})"
+@pytest.mark.parametrize(
+    ("target", "function", "oracle"),
+    [("numpy", "smooth", textbook.smoothed), ("jax", "filter", textbook.filtered)],
+)
+def test_a_tracker_in_python(target, function, oracle, tmp_path):
+    tracker().compile(["Z"], method="ekf").export(target, tmp_path, name="m", functions=[function])
+    script = f"nan = np.nan; result = m_{target}.{function}({{'Z': np.array({radar_readings().tolist()})}})"
     loglik, found = run_python(tmp_path, [f"m_{target}"], script)
     assert_moments(
         (loglik, found["X.mean"], found["X.cov"]),
-        *textbook.smoothed(textbook_tracker(), radar_readings(), "ekf"),
+        *oracle(textbook_tracker(), radar_readings(), "ekf"),
     )
 
 

@@ -26,11 +26,11 @@ class Factor(NamedTuple):
     def plus(self, other: "Factor") -> "Factor":
         """That of the sum of two independent vectors. The shorter is padded with zeros."""
         rows = max(len(self.loading), len(other.loading))
-        loadings = (
+        left, right = (
             joined(each.loading, zeros(rows - len(each.loading), len(each.variance)))
             for each in (self, other)
         )
-        return Factor(joined(*loadings, axis=1), joined(self.variance, other.variance))  # type: ignore[misc]
+        return Factor(joined(left, right, axis=1), joined(self.variance, other.variance))
 
     def block(self, span: range) -> "Factor":
         return Factor(self.loading.part(span, span), self.variance.part(span))

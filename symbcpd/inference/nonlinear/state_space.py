@@ -252,14 +252,14 @@ class _Builder:
                 [rows[x] for x in _scalars(node)],
                 len([x for x in stops[:-1] if x <= _first_steps(node)]),
             )
-            for key, cases in (("initial", range(count)), ("cpd", range(count, len(stops)))):
-                if cases:
+            for key, times in (("initial", range(count)), ("cpd", range(count, len(stops)))):
+                if times:
                     with located(f"node {node.name!r}"):
                         found = self._cpd(node, key, places, observed)
                     (
-                        weights[np.ix_(cases, span)],
-                        means[np.ix_(cases, span)],
-                        noise[np.ix_(cases, span, span)],
+                        weights[np.ix_(times, span)],
+                        means[np.ix_(times, span)],
+                        noise[np.ix_(times, span, span)],
                     ) = found
             for element, row in enumerate(span):
                 jumps[row] = self._formula(self.periods.jump(node.name, element), {})

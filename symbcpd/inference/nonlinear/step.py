@@ -272,15 +272,16 @@ class StepWriter:
     ) -> Factor:
         write, size = self.write, len(covariances[0])
         order = range(size) if name == "sensor" else [j for j in self.order(size + self._carried) if j < size]
-        may_lack = is_absent is not None and any(each is not sp.false for each in self.space.absent)
-        if may_lack and not all(map(factors.is_diagonal, covariances)):
+        if all(each is sp.false for each in self.space.absent):
+            is_absent = None
+        if is_absent is not None and not all(map(factors.is_diagonal, covariances)):
             whole, unit = (
                 self._chosen(cases, [write.listed(name, each) for each in covariances]),
                 identity(size, size),
             )
 
             def present(i: Any, j: Any) -> sp.Expr:
-                return either(is_absent[i] | is_absent[j], unit[i, j], whole[i, j])  # type: ignore[index]
+                return either(is_absent[i] | is_absent[j], unit[i, j], whole[i, j])
 
             masked = Array(whole.shape, present)
             masked = write.array(name, whole.shape, present) if write.is_scalar else masked
@@ -291,8 +292,9 @@ class StepWriter:
         ]
         loading, variance = (self._chosen(cases, parts) for parts in zip(*found, strict=True))
         own = Array(
-            variance.shape, lambda k: where(is_absent[k], 1, variance[k]) if may_lack else variance[k]
-        )  # type: ignore[index]
+            variance.shape,
+            lambda k: variance[k] if is_absent is None else where(is_absent[k], 1, variance[k]),
+        )
         if not write.is_scalar:
             return Factor(loading, own)
         return Factor(

@@ -136,10 +136,9 @@ class _Ranges:
             and choice.op == "where"
         ):
             condition, *sides = choice.operands
-            if all(isinstance(each, Number) for each in sides):
-                compute = Compute(
-                    result, "where", (condition, *(Number("real", float(x.value)) for x in sides))
-                )  # type: ignore[union-attr]
+            reals = [Number("real", float(each.value)) for each in sides if isinstance(each, Number)]
+            if len(reals) == len(sides):
+                compute = Compute(result, "where", (condition, *reals))
         self._origins[result] = compute
         if result.kind == "integer" and compute.op in ("add", "sub", "min", "max"):
             (a, b), (c, d) = map(self.of, compute.operands)
@@ -241,7 +240,7 @@ def most_live(body: Sequence[Instruction]) -> int:
     """The largest number of values that are needed at once, which bounds what a compiler must spill."""
     live, most = set[Operand](), 0
     for each in reversed(list(walk(body))):
-        live.discard(getattr(each, "result", None) or getattr(each, "counter", None))  # type: ignore[arg-type]
+        live.discard(getattr(each, "result", None) or getattr(each, "counter", None))
         live.update(x for x in operands_of(each) if isinstance(x, Value))
         most = max(most, len(live))
     return most

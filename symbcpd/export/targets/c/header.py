@@ -50,7 +50,8 @@ class Interface:
         """By the names of the programs. The source adds "prepare"."""
         self.arguments: dict[str, dict[Tensor, Place]] = {}
         """By the names of the programs: where their inputs and outputs are."""
-        for source in (*library.routines, *filter(None, [library.stepper])):
+        sources: list[Routine | Stepper] = [*library.routines]
+        for source in sources + ([library.stepper] if library.stepper else []):
             for program in (
                 source.attempts if isinstance(source, Routine) else (source.opening, source.resuming)
             ):
@@ -58,7 +59,8 @@ class Interface:
                     self._add(program, source)
 
     def _add(self, program: Program, source: Routine | Stepper) -> None:
-        places = {each.tensor: Place(self.name(each)) for each in (*self.library.columns, *source.outputs)}
+        named: list[Column | Output] = [*self.library.columns, *source.outputs]
+        places = {each.tensor: Place(self.name(each)) for each in named}
         if isinstance(source, Stepper) and source.in_place:
             places |= {now(x.tensor): Place(self.name(x), not x.tensor.shape) for x in self.library.columns}
             places |= {x: member_of("state", self._held(x), x) for x in source.carried}
