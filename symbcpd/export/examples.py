@@ -141,7 +141,8 @@ def _as_drawn(column: np.ndarray) -> np.ndarray:
     """With each draw next to 1 as the double that it is. Its shortest decimal has another distance from 1."""
     if column.dtype != float:
         return column
-    return np.frompyfunc(lambda x: Fraction(x) if 0.999 < x < 1 and x != round(x, 14) else x, 1, 1)(column)
+    drawn = [Fraction(x) if 0.999 < x < 1 and x != round(x, 14) else x for x in column.ravel().tolist()]
+    return np.array(drawn, object).reshape(column.shape)
 
 
 def evaluate(
