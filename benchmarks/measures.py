@@ -15,6 +15,8 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.oracles.measures import inf
 from tests.searches.measures import KINDS, MEASURES, cases
 
+BLOCK = 30  # the two sides take turns, so that a change in the machine's load falls on both
+
 
 def timed(function):
     start = time.process_time()
@@ -27,13 +29,15 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=1, help="take only one case in so many")
     args = parser.parse_args()
     for case in list(cases(-1))[::11]:
-        case.ours(), case.reference()
-    rows = []
-    for case in list(cases(args.seed))[:: args.every]:
-        (found, ours), (truth, theirs) = timed(case.ours), timed(case.reference)
-        if fault := case.fault(found, truth):
-            print(fault)
-        rows.append((case, truth < inf, bool(fault), ours, theirs))
+        case.ours()
+    rows, chosen = [], list(cases(args.seed))[:: args.every]
+    for start in range(0, len(chosen), BLOCK):
+        block = chosen[start : start + BLOCK]
+        results, references = [timed(case.ours) for case in block], [timed(case.reference) for case in block]
+        for case, (found, ours), (truth, theirs) in zip(block, results, references, strict=True):
+            if fault := case.fault(found, truth):
+                print(fault)
+            rows.append((case, truth < inf, bool(fault), ours, theirs))
     print(
         f"{len(rows)} cases, {sum(not row[1] for row in rows)} infinite, {sum(row[2] for row in rows)} wrong"
     )

@@ -129,7 +129,8 @@ def _check_mass(mass: Density, digits: int, seconds: float) -> None:
                 raise ModelError(f"the Mass is {fault} at k = {value}. Correct its formula, or its limits.")
         if (
             not isinstance(mass, Normalised)
-            and abs((total := enclose_sum(*mass.args, digits, seconds=seconds)) - 1) > arb(10) ** -digits
+            and abs((total := enclose_sum(formula, k, lo, hi, digits, seconds=seconds)) - 1)
+            > arb(10) ** -digits
         ):
             fix = "Correct its formula or its limits, or write Normalised(Mass(…))"
             raise ModelError(f"the Mass is not normalised: it sums to {_shown_mass(total)}, not 1. {fix}.")
