@@ -28,6 +28,7 @@ from symbcpd.symbolic.writing import write
 
 _SPARE_BITS = 8192
 _CHEAP_BITS, _BOXES = 248, 48
+_HUGE = 1e4  # the log of an integrand that is not worth probing further
 _PROBES = [fmpq(n, 2) for n in (2, 4, 5, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 512, 1024)]
 _STEPS_PER_BIT = 40
 
@@ -110,6 +111,8 @@ class Intervals(Comparison):
                 continue
             integrand.boxes_left = _BOXES * is_cheap
             cuts = _first_cuts(integrand, bits) if is_cheap and chart.stop is None else [chart.start]
+            if is_cheap and chart.stop is None and len(cuts) == 1:  # it does not seem to die away
+                tail.check_finite()
             yield from (Segment(integrand, start, stop) for start, stop in pairwise(cuts))
             yield Segment(integrand, cuts[-1], chart.stop, tail)
 
@@ -143,6 +146,8 @@ def _first_cuts(integrand: PairIntegrand, bits: int) -> list[fmpq]:
             if (size := float(integrand.envelope(arb(place)))) < peak - 0.7 * bits - 4:
                 return [*cuts, place]
             cuts += [place] * (place >= 5 * cuts[-1] and place > 1)
+            if not size < _HUGE:
+                break
             peak = max(peak, size)
     return [fmpq(0)]
 

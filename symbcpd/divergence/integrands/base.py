@@ -257,4 +257,8 @@ class PairIntegrand:
 
     def diverges(self) -> bool:
         """Whether q falls so much faster than p, toward the end of the chart, that it provably diverges."""
-        return self.term.diverges(Tails(self.weights, self.log_densities, Horizon(arb(FAR))))
+        far = Horizon(arb(FAR))
+        return any(
+            self.term.diverges(Tails(self.weights, self.log_densities, far, rounded))
+            for rounded in (True, False)
+        )
