@@ -68,7 +68,7 @@ class Tally(defaultdict):
 
 def calls():
     """(head, fixed arguments, entry) for each function."""
-    shapes = [(0, 0), (1, 0), (0, 1), (1, 1), (2, 1), (1, 2)]
+    shapes = [(0, 0), (1, 0), (0, 1), (1, 1), (2, 1), (1, 2), (2, 2)]
     found = [(head, (), function) for (head, _), function in FUNCTIONS.items()]
     return found + [
         ("hyper", (read(str(p)),), entry("hyper", [read(str(p))] * (p + q + 2))) for p, q in shapes

@@ -145,6 +145,12 @@ _axiom(
     "a > 0 and b > 0",
 )
 _axiom(
+    "bessel_k_edge_integral v z",
+    "Integral(exp(-x)*(x*(x + 2*z))^(v - 1/2), (x, 0, oo))"
+    " == gamma(v + 1/2)*(2*z)^v*exp(z)*besselk(v, z)/sqrt(pi)",
+    "v > -1/2 and z > 0",
+)
+_axiom(
     "kummer_integral a b z",
     "Integral(x^(a - 1)*(1 - x)^(b - 1)*exp(z*x), (x, 0, 1)) == beta(a, b)*hyper([a], [a + b], z)",
     "a > 0 and b > 0",
@@ -197,6 +203,13 @@ _axiom(
     "exponential_wave_series z t phase",
     "Sum(z^k*cos(t*k - phase)/gamma(k + 1), (k, 0, oo)) == exp(z*cos(t))*cos(z*sin(t) - phase)",
 )
+_axiom(
+    "poisson_kernel_integral n r",
+    "Integral(cos(n*x)/(1 - 2*r*cos(x) + r^2), (x, 0, pi)) == pi*r^n/(1 - r^2)",
+    "integer(n) and n >= 0 and r > -1 and r < 1",
+)
+_axiom("sawtooth_series t", "Sum(sin(t*k)/k, (k, 1, oo)) == (pi - t)/2", "t > 0 and t < 2*pi")
+_axiom("parabola_series t", "Sum(cos(t*k)/k^2, (k, 1, oo)) == (pi - t)^2/4 - pi^2/12", "t >= 0 and t <= 2*pi")
 _axiom("damped_sine_integral t", "Integral(exp(-x)*sin(t*x)/x, (x, 0, oo)) == atan(t)")
 _axiom(
     "sine_integral a t",

@@ -69,6 +69,16 @@ def require_one_sign(checker: Checker, value: Term, facts: Facts, marks: tuple[s
     return -1 if is_negative else 1
 
 
+def require_convergence(body: Term, span: Span) -> None:
+    """Show that the body is continuous between the ends, and small enough near each of them."""
+    x, facts, body = span.x, span.outside, ClaimEvaluator().value(body, span.inside)
+    for end, side in ((span.lo, 1), (span.hi, -1)):
+        if by_continuity(body, x, end, facts) is None and not Approach(x, end, side, facts).is_integrable(
+            body
+        ):
+            raise Unproved(f"it is not shown to converge at {end}")
+
+
 def combined(checker: ClaimEvaluator, facts: Facts, parts: list[Part], closed: Term = _ZERO) -> RuleOutcome:
     """closed + sum(coefficient * part). Every part is evaluated, even one that is multiplied by zero."""
     values = [coefficient * checker.value(part, facts) for coefficient, part in parts]
@@ -151,11 +161,7 @@ def reflect(checker: Checker, goal: Term, facts: Facts, centre: Term, opposite: 
     image = checker.value(-fold.derivative * replaced(goal.args[0], {x: opposite}), half.inside)
     alike = [Term("And", relation(body, mark), relation(image, mark)) for mark in (">=", "<=")]
     if not holds(Term("Or", relation(body, "==", image), *alike), half.inside):
-        for end, side in ((centre, 1), (half.hi, -1)):
-            if by_continuity(body, x, end, facts) is None and not Approach(x, end, side, facts).is_integrable(
-                body
-            ):
-                raise Unproved("one half of the integral is not shown to converge")
+        require_convergence(body, half)
     return combined(checker, facts, [(_ONE, half.over(tidy(body + image)))])
 
 

@@ -60,6 +60,7 @@ class Facts(Canonicaliser):
         super().__init__()
         self.names = frozenset(names)
         self.assumed: tuple[Term, ...] = ()
+        self.named: dict[Term, Term] = {}  # the integrals and sums for which symbols stand
         self.regions: dict[tuple[object, ...], Facts] = {}  # those of integrals and sums in this scope
         self._outer: Facts | None = None
         self._known: dict[FormAtom, Signs] = {}
@@ -72,7 +73,7 @@ class Facts(Canonicaliser):
         if clash := self.names.intersection(names):
             raise Unproved(f"the variable {min(map(str, clash))} is already in use")
         inner = Facts(self.names.union(names))
-        for field in ("assumed", "integers", "solved", "_known", "_products"):
+        for field in ("assumed", "named", "integers", "solved", "_known", "_products"):
             setattr(inner, field, copy.copy(getattr(self, field)))
         inner._outer = self if names else None
         return inner

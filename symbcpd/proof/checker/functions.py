@@ -97,6 +97,7 @@ _defined("expint(n, x)", "Piecewise((1/(n - 1), x == 0 and n > 1))", "x^(n - 1)*
 _defined(
     "binomial(n, k)",
     "Piecewise((0, integer(n) and integer(k) and n >= 0 and (k < 0 or k > n)))",
+    "Piecewise(((-1)^k*gamma(k - n)/(gamma(-n)*gamma(k + 1)), n < 0 and integer(k) and k >= 0))",
     "gamma(n + 1)/(gamma(k + 1)*gamma(n - k + 1))",
 )
 _defined("sinh(x)", "(exp(x) - exp(-x))/2")

@@ -27,6 +27,10 @@ _KNOWN: dict[tuple[int, int], tuple[str, dict[str, str]]] = {
             "b0 == 2*a0 and z > 0": "gamma(a0 + 1/2)*exp(z/2)*(z/4)^(1/2 - a0)*besseli(a0 - 1/2, z/2)",
         },
     ),
+    (2, 2): (
+        "False",
+        {"a0 == 1 and a1 == 1 and b0 == 2 and b1 == 2": "(Ei(z) - EulerGamma - log(Abs(z)))/z"},
+    ),
     (2, 1): (
         "z < 1 and (a0 > 0 and b0 > a0 or a1 > 0 and b0 > a1)",
         {

@@ -1,7 +1,7 @@
 """The rules for whole claims: how one is shown to hold, and how it is shown to fail at a point."""
 
 from symbcpd.proof.checker.arithmetic import parts_of, tidy
-from symbcpd.proof.checker.calculus import smooth_function
+from symbcpd.proof.checker.calculus import require_convergence, smooth_function
 from symbcpd.proof.checker.facts import ALLOWED, POSITIVE, Facts
 from symbcpd.proof.checker.functions import readings
 from symbcpd.proof.checker.limits import Approach
@@ -222,3 +222,37 @@ def diverges(
     if not Approach(x, end, int(side.number), facts).is_not_integrable(body):
         raise Unproved("it is not shown to diverge there")
     return RuleOutcome(part)
+
+
+@rule("claim")
+def name(checker: Checker, goal: Term, facts: Facts, symbol: Term, ranged: Term) -> RuleOutcome:
+    """A sum or an integral converges, so a new symbol may stand for it, with the sign of its body."""
+    if ranged.head not in RANGED:
+        raise Unproved("the rule needs an integral, a sum or a product")
+    span, known = Span.of(checker, ranged, facts), facts.copy(variable(symbol))
+    body = ClaimEvaluator().value(ranged.args[0], span.inside)
+    if not span.whole or span.is_infinite:
+        if ranged.head == "Product" or not span.is_ordered:
+            raise Unproved("only a finite product, or a rising range, can be named")
+        require_convergence(body, Span(checker, (span.x, span.lo, span.hi), facts))
+    is_filled = ranged.head == "Product" or span.order <= ALLOWED[">=" if span.whole else ">"]
+    for mark in (">=", ">") if is_filled else (">=",):
+        if holds(relation(body, mark), span.inside):
+            known.learn(known.form(symbol), ALLOWED[mark])
+    known.named = {**facts.named, symbol: Term(ranged.head, body, span.x, span.lo, span.hi)}
+    checker.settle(goal, known, "claim")
+    return RuleOutcome(relation(symbol, "==", ranged))
+
+
+@rule("integral", "sum", "product")
+def recall(checker: Checker, goal: Term, facts: Facts, symbol: Term, multiple: Term) -> RuleOutcome:
+    """The goal is a multiple of one that has a name."""
+    ranged, span = facts.named.get(symbol), Span.of(checker, goal, facts)
+    if ranged is None or ranged.head != goal.head or (goal.head == "Product" and multiple != 1):
+        raise Unproved("that is not the name of such a goal")
+    body, x, lo, hi = ranged.args
+    known = (multiple := span.parameter(multiple)) * replaced(body, {x: span.x})
+    checker.require_equal(span.lo, lo, facts)
+    checker.require_equal(span.hi, hi, facts)
+    checker.require_equal(checker.value(goal.args[0], span.inside), known, span.inside)
+    return RuleOutcome(multiple * symbol, multiple * symbol)

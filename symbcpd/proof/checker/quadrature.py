@@ -87,7 +87,10 @@ def _between(body: Term, x: Term, lo: arb, hi: arb, tolerance: arb) -> arb:
     try:
         return acb.integral(lambda z, analytic: acb(function(z, analytic)), lo, hi, **goal, **limits).real
     except SystemError as error:  # how python-flint passes on an interruption
-        raise error.__cause__ or error from None
+        cause: BaseException = error
+        while isinstance(cause, SystemError) and cause.__cause__:
+            cause = cause.__cause__
+        raise cause from None
 
 
 def _integral(body: Term, x: Term, lo: Term, hi: Term, tolerance: arb) -> arb:

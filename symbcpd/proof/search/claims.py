@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 from functools import reduce
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from flint import fmpq
 
 from symbcpd.proof.checker.balls import ball
 from symbcpd.proof.checker.facts import Facts, is_mixed
-from symbcpd.proof.checker.forms import Form, FormAtom, expression
+from symbcpd.proof.checker.forms import ZERO, Form, FormAtom, expression
 from symbcpd.proof.checker.logic import Route, descend
 from symbcpd.proof.checker.meaning import ClaimEvaluator, attempt, holds, undecided
 from symbcpd.proof.checker.steps import Span
 from symbcpd.proof.checker.terms import (
+    BINDERS,
+    INFINITIES,
     MINUS_OO,
     OO,
     RANGED,
@@ -21,6 +23,7 @@ from symbcpd.proof.checker.terms import (
     as_term,
     fresh,
     relation,
+    replaced,
 )
 from symbcpd.proof.search.points import boundaries, is_true_at, points
 from symbcpd.proof.search.univariate import (
@@ -29,6 +32,7 @@ from symbcpd.proof.search.univariate import (
     difference_of,
     factors_of,
     function_factors,
+    is_same,
     moduli,
     noting,
 )
@@ -67,6 +71,29 @@ def cases_for(condition: Term | None, facts: Facts) -> Iterator[Move]:
         yield from _cases(list(moduli(facts.form(condition.args[0]))), facts)  # as a Max or a Min leaves
     if (difference := difference_of(condition, facts)) is not None:
         yield from _cases([*moduli(difference), *factors_of(difference)], facts)
+
+
+def naming(claim: Term, facts: Facts) -> Iterator[Move]:
+    """A name for an integral or a sum that may cancel against another, or whose sign may be enough."""
+    ranged = [part for part in claim.walk() if part.head in RANGED]
+    is_of_a_sign = claim.head != "==" and any(side == 0 or side in INFINITIES for side in claim.args)
+    plain = (part for part in ranged if not part.args[0].has(*BINDERS) and part.symbols <= facts.names)
+    if (len(ranged) > 1 or is_of_a_sign) and not facts.named:
+        yield from (
+            ("name", (fresh("Z", facts.names.union(claim.walk())), part)) for part in islice(plain, 2)
+        )
+
+
+def recalled(goal: Term, span: Span) -> Iterator[Move]:
+    """The move that makes the goal a multiple of what has a name."""
+    facts = span.inside
+    for name, ranged in facts.named.items():
+        body, x, *ends = ranged.args
+        if ranged.head == goal.head and all(map(is_same, ends, (span.lo, span.hi), [span.outside] * 2)):
+            stated, known = (attempt(each, facts) for each in (goal.args[0], replaced(body, {x: span.x})))
+            if stated and known and facts.form(known) != ZERO:
+                multiple = facts.divide(facts.form(stated), facts.form(known))
+                yield from [("recall", (name, expression(multiple)))] * (span.x not in multiple.symbols)
 
 
 def lemma_for(condition: Term | None, facts: Facts) -> Iterator[Move]:

@@ -22,7 +22,7 @@ from symbcpd.proof.checker.terms import PI as PI_TERM
 from symbcpd.proof.search import special, waves
 from symbcpd.proof.search.antiderivatives import antiderivative, combination
 from symbcpd.proof.search.substitutions import candidates, change, new_variable, rationalising
-from symbcpd.proof.search.univariate import DeadEnd, Goal, Move, cuts, noting
+from symbcpd.proof.search.univariate import DeadEnd, Goal, Move, cuts, noting, under_roots
 
 _ZERO, _ONE = as_term(0), as_term(1)
 
@@ -38,6 +38,7 @@ def moves(goal: Goal, failures: list[Unproved]) -> Iterator[Move]:
             yield "linear", goal.parts(families)
             others = [
                 _antiderivative(goal, thorough=True),
+                noting(failures, _by_parts_of_a_power(goal)),
                 special.incomplete(goal),
                 _changes(goal, failures),
             ]
@@ -52,6 +53,14 @@ def moves(goal: Goal, failures: list[Unproved]) -> Iterator[Move]:
             return
 
 
+def _by_parts_of_a_power(goal: Goal) -> Iterator[Move]:
+    """x^a times a sum whose terms diverge alone, such as 1 - exp(-x)."""
+    power = goal.exponent_of(goal.form, goal.atom)
+    if goal.lo == 0 and goal.facts.shows(goal.facts.add(power, ONE), "<"):
+        rest = goal.facts.divide(goal.form, goal.facts.power(goal.power(1), power))
+        yield from special.by_parts(goal, rest)
+
+
 def _elementary_waves(goal: Goal) -> Iterator[Move]:
     """Polynomials in x, exponentials, sines and cosines have elementary antiderivatives."""
     kernels = goal.pieces(goal.form)
@@ -60,7 +69,7 @@ def _elementary_waves(goal: Goal) -> Iterator[Move]:
 
 
 def _is_simpler_folded(goal: Goal) -> bool:
-    """Whether the body's even part is zero, or lacks a pole that the body has."""
+    """Whether the body's even part is zero, lacks a pole that it has, or is all of it and holds x^n."""
     poles = goal.bases(goal.form)
     if not goal.runs(MINUS_OO, OO) and (goal.span.is_infinite or goal.polynomial(goal.form) is not None):
         return False
@@ -69,7 +78,8 @@ def _is_simpler_folded(goal: Goal) -> bool:
     if (image := attempt(replaced(goal.moving, {goal.x: -goal.x}), goal.facts)) is None:
         return False
     even = goal.facts.form(image + goal.moving)
-    return even == ZERO or (bool(poles) and not goal.bases(even))
+    has_power = goal.atom in under_roots(goal.form) and even == goal.form.times(2)
+    return even == ZERO or has_power or (bool(poles) and not goal.bases(even))
 
 
 def _special(goal: Goal) -> Iterator[Move]:

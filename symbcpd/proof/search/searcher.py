@@ -145,7 +145,9 @@ class Searcher(Checker):
         if claim.has(*BINDERS):
             yield "evaluate", ()
             if len(self.closed) == closed_before:
-                yield from self._when_stuck(facts, failures[-1])
+                if failures[-1].condition is None and self.branching:
+                    yield from claims.naming(claim, facts)
+                yield from self._when_stuck(facts, failures[0])
             return
         try:
             closed = ClaimEvaluator().evaluated(claim, facts)
@@ -168,7 +170,7 @@ class Searcher(Checker):
 
     def _is_in_a_lemma(self) -> bool:
         """Whether the present claim is not the user's, so that it may be false without refuting theirs."""
-        return any(rule == "monotone" for rule, _ in self.trail) or self._lemmas > 0
+        return any(rule in ("monotone", "name") for rule, _ in self.trail) or self._lemmas > 0
 
     def _when_stuck(self, facts: Facts, failure: Unproved) -> Iterator[Move]:
         self.stuck.append(facts)
@@ -184,6 +186,7 @@ class Searcher(Checker):
             yield "reverse", ()
             return
         span = Span.of(ClaimEvaluator(), goal, facts)
+        yield from claims.recalled(goal, span)
         if span.order == {0} and not span.whole:
             yield "linear", ()
             return

@@ -101,6 +101,8 @@ def by_axiom(goal: Goal) -> Iterator[Move]:
     if (calls := goal.calls(kernel, "sin", "cos")) and (line := goal.polynomial(calls[0].args[0], 1)):
         phase = PI * fmpq(calls[0].head == "sin", 2) - expression(line.get(0, ZERO))
         yield from goal.fitting("exponential_wave_series", z, expression(line[1]), phase)
+        for axiom in ("sawtooth_series", "parabola_series"):
+            yield from goal.fitting(axiom, expression(line[1]))
     elif (calls := goal.calls(kernel, "besseli")) and goal.runs(MINUS_OO, OO):
         yield from goal.fitting("bessel_series", expression(calls[0].args[1]), z)
     elif bases == [goal.atom] and not goal.calls(kernel) and not (s.is_whole and s.number <= 0):

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from flint import fmpq
+
 from symbcpd.proof.checker.arithmetic import tidy
 from symbcpd.proof.checker.forms import ONE, ZERO, Form, expression
 from symbcpd.proof.checker.limits import limit
@@ -50,6 +52,8 @@ def axioms(goal: Goal) -> Iterator[Move]:
         yield from goal.fitting(
             "polylog_integral", a, -expression(facts.divide(parts[ONE], parts[facts.exp(x)]))
         )
+    elif goal.runs(_ZERO, OO) and len(others) == 1 and (line := goal.polynomial(others[0].form, 1)):
+        yield from goal.fitting("bessel_k_edge_integral", a - fmpq(1, 2), -expression(goal.centre(line)) / 2)
     elif goal.runs(_ZERO, _ONE):
         (end,) = facts.subtract(ONE, x).factors
         b, others = expression(goal.exponent_of(kernel, end)) + 1, [atom for atom in others if atom != end]

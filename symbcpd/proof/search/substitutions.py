@@ -58,6 +58,7 @@ def rationalising(goal: Goal) -> Iterator[Move]:
     """Euler's substitution t = y + sqrt(y^2 + c), for the root of a quadratic inside a sum."""
     facts, t = goal.facts, new_variable(goal)
     sums = [
+        *goal.exponent(goal.form).sums,
         *goal.all_bases(goal.form),
         *(atom for log in goal.calls(goal.exponent(goal.form), "log") for atom in log.args[0].factors),
     ]
@@ -96,6 +97,15 @@ def candidates(goal: Goal, kernel: Form) -> Iterator[Form]:
         goal.separate(term)[1] in (ONE, goal.power(-1), goal.power(-2)) for term in terms
     ):
         yield goal.power(-1)
+    sums = [atom for atom in bases if atom.head == "Add"]
+    if len(sums) > 1 and len({goal.exponent_of(kernel, atom) for atom in sums}) == 1:  # 1 - x^n, in factors
+        product = goal.polynomial(facts.multiply(*(atom.form for atom in sums))) or {}
+        if len(product) == 2 and 0 in product and goal.atom in bases and goal.lo == 0:
+            yield goal.power(max(product))
+    inside = [term for atom in sums or kernel.sums for term in atom.args] if not bases else []
+    yield from dict.fromkeys(
+        _modulus(goal, base.form) for term in inside for base in under_roots(term) if goal.varies(base)
+    )
     for form in forms:
         if (polynomial := goal.polynomial(form)) and max(polynomial) > 1:
             yield goal.centred(polynomial)

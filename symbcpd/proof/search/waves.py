@@ -230,6 +230,13 @@ def _periodic(goal: Goal, waves: list[FormAtom]) -> Iterator[Move]:
         if (move := next(_one_harmonic(goal), None)) is not None:
             yield move
         yield from goal.fitting("bessel_i_integral", _frequency(goal)[1], expression(amounts[cosine]))
+    head, n = _frequency(goal)
+    if head == "cos" and not n.is_number and (poles := goal.bases(rest)):
+        parts = goal.pieces(poles[0].form)
+        if set(parts) == {ONE, cosine}:  # a multiple of 1 - 2*r*cos(x) + r^2
+            q = expression(facts.divide(parts[cosine], parts[ONE]))
+            if (r := attempt(-q / (1 + sqrt(1 - q**2)), outside)) is not None:
+                yield from goal.fitting("poisson_kernel_integral", n, expression(outside.form(r)))
     if (is_symmetric or is_in_x or (g != ZERO and centre == 0)) and not _within(goal, 0, 1):
         yield goal.reflection()
     yield from _substitutions(goal, g != ZERO or len(lines) < len(deep))
