@@ -32,7 +32,7 @@ def _verify(args: argparse.Namespace) -> int:
     stated = {key: value for key, value in content_of_checked(proof).items() if key not in _OF_THE_FILE}
     if args.json:
         guarantee = "enclosed" if any(step.rule == "enclose" for step in proof.steps) else "exact"
-        grounds = {"guarantee": guarantee, "reason": "", "missing": [], "correction": None}
+        grounds: dict[str, object] = {"guarantee": guarantee, "reason": "", "missing": [], "correction": None}
         print_json({"verified": True, **stated, **grounds})
         return 0
     print(f"Verified: the {len(proof.steps)} steps show that this claim is {proof.verdict}.")

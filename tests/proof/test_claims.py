@@ -37,14 +37,7 @@ def test_other_forms_and_traps_are_decided(claim, assume, truth):
     assert proof.prove(claim, assume, seconds=60).verdict == ("proved" if truth else "refuted")
 
 
-BEYOND_THE_RULES = {
-    "irwinhall",
-    "kstwobign",
-    "nchypergeom_fisher",
-    "nchypergeom_wallenius",
-    "studentized_range",
-}
-BEYOND_THE_RULES |= {"rel_breitwigner"}
+BEYOND_THE_RULES = {"irwinhall", "kstwobign", "nchypergeom_wallenius", "rel_breitwigner", "studentized_range"}
 BROAD = [*from_lines("calculus_claims.txt"), *from_lines("sum_claims.txt"), *from_json("scipy_claims.json")]
 
 

@@ -23,7 +23,7 @@ def tidy(term: Term) -> Term:
         return term
     args = [tidy(part) for part in term.args]
     if term.head in ("Add", "Mul", "Pow") and not any(part in INFINITIES for part in args):
-        return {"Add": _sum, "Mul": _product, "Pow": _power}[term.head](*args)
+        return _power(*args) if term.head == "Pow" else (_sum if term.head == "Add" else _product)(*args)
     return _call(term.head, *args)
 
 

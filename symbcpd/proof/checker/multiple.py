@@ -116,7 +116,7 @@ def _is_whole_width(checker: Checker, span: Span, reach: Term) -> bool:
 @rule("integral")
 def polar(checker: Checker, goal: Term, facts: Facts, r: Term, angle: Term, *colatitude: Term) -> RuleOutcome:
     """Polar coordinates on the plane or a disc, or a half or a quarter of one; or spherical ones on space."""
-    spans, body = [], goal
+    spans, body = list[Span](), goal
     for _ in range(2 + len(colatitude[:1])):
         if body.head != "Integral":
             raise Unproved("the rule needs an integral inside the integral")

@@ -82,10 +82,10 @@ def _on_box(term: Term, args: list[Any]) -> Any:
 
 
 def _between(body: Term, x: Term, lo: arb, hi: arb, tolerance: arb) -> arb:
-    limits = {"eval_limit": _CALLS_PER_BIT * ctx.prec, "depth_limit": 4 * ctx.prec}
-    function, goal = _compiled(body, x), {"abs_tol": tolerance / 256, "use_heap": True}
+    limits: dict[str, Any] = {"eval_limit": _CALLS_PER_BIT * ctx.prec, "depth_limit": 4 * ctx.prec}
+    function, limits = _compiled(body, x), limits | {"abs_tol": tolerance / 256, "use_heap": True}
     try:
-        return acb.integral(lambda z, analytic: acb(function(z, analytic)), lo, hi, **goal, **limits).real
+        return acb.integral(lambda z, analytic: acb(function(z, analytic)), lo, hi, **limits).real
     except SystemError as error:  # how python-flint passes on an interruption
         cause: BaseException = error
         while isinstance(cause, SystemError) and cause.__cause__:
@@ -100,7 +100,7 @@ def _integral(body: Term, x: Term, lo: Term, hi: Term, tolerance: arb) -> arb:
     total, inner, function = arb(0), [], _compiled(body, x)
     for end, side in ((lo, 1), (hi, -1)):
         if end in INFINITIES:
-            far = as_term(2 + enclose(Term("Abs", finite[0]), {}).upper().ceil().unique_fmpz())
+            far = 2 + _whole_above(enclose(finite[0], {}))
             start, place = -side * far, -side * far * Term("exp", _T)
         elif function(
             enclose(end, {}) + acb(arb(0, 1), arb(0, 1)) * enclose(reach, {}) / 1024, True
@@ -113,7 +113,13 @@ def _integral(body: Term, x: Term, lo: Term, hi: Term, tolerance: arb) -> arb:
         total += _to_infinity(
             tidy(-side * replaced(body, {x: place}) * derivative(place, _T)), tolerance, end
         )
-    return total + _between(body, x, *inner, tolerance)
+    return total + _between(body, x, inner[0], inner[1], tolerance)
+
+
+def _whole_above(value: arb) -> Term:
+    if (whole := value.abs_upper().ceil().unique_fmpz()) is None:
+        raise Unproved("quadrature gives no enclosure: an end of the range is too large")
+    return as_term(whole)
 
 
 def _to_infinity(body: Term, tolerance: arb, end: Term) -> arb:

@@ -22,7 +22,7 @@ _OF_ARRAYS = (
     "Simplex",
 )
 _OF_ARRAYS += ("Transpose", "inv", "det", "trace", "eye", "diag", "outer", "norm", "ones", "zeros")
-_OTHERS = ("Add", "Mul", "Pow", "Max", "Min", "Piecewise", "And", "Or", *BINDERS)
+_OTHERS: tuple[str, ...] = ("Add", "Mul", "Pow", "Max", "Min", "Piecewise", "And", "Or", *BINDERS)
 
 
 class Statement(NamedTuple):

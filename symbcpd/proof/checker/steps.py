@@ -99,7 +99,9 @@ class Checker(ClaimEvaluator):
         from symbcpd.proof.checker.quadrature import enclosure
 
         ranged = constant_range(goal, facts)
-        is_empty = goal.head == "Integral" and signs_of_difference(*ranged.args[2:], facts) == {0}
+        is_empty = goal.head == "Integral" and signs_of_difference(ranged.args[2], ranged.args[3], facts) == {
+            0
+        }
         yield arb(0) if is_empty else enclosure(ranged, tolerance, bits)
 
     def read(self, text: str) -> Term:

@@ -93,11 +93,12 @@ class Tail:
         if not piece.logs:
             return self._monomial_range(piece.monomial)
         p, j = piece.monomial
-        logs = {_LINEAR: p + max(j, 0) * self._log_slope}
+        logs: dict[Monomial, Any] = {_LINEAR: p + max(j, 0) * self._log_slope}
         for (monomial, at), c in piece.logs:
             logs[monomial] = logs.get(monomial, 0) + c * self._rates[at]
         (q, k) = max(logs)
-        rate = sum(c * self._monomial_range((a - q, b - k)) for (a, b), c in logs.items()).upper()
+
+        rate = sum((c * self._monomial_range((a - q, b - k)) for (a, b), c in logs.items()), arb(0)).upper()
         return (rate / self._monomial_range((-q, -k)).upper()).exp().union(arb(0)) if rate < 0 else arb.nan()
 
     def _hull(self, pieces: Pieces) -> arb:

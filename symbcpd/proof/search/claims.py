@@ -180,6 +180,7 @@ def _in_range(claim: Term, route: Route, part: Term, facts: Facts) -> Iterator[M
         return
     places = _places(span, part.args[0])
     subintervals = list(_subintervals(span, [] if span.whole else places))
+    inward: list[Route]
     if span.whole:
         inward = [(index,) for index in (span.lo, span.lo + 1, span.hi, *places) if index.is_whole]
     else:

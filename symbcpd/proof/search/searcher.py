@@ -290,8 +290,12 @@ def _most_telling(failures: list[Unproved], goal: Term, facts: Facts) -> Unprove
 class _NoRule(Unproved):
     """It is given the goal, and writes that out only if it is asked to."""
 
+    def __init__(self, goal: Term) -> None:
+        super().__init__("no rule evaluates")
+        self.goal = goal
+
     def __str__(self) -> str:
-        return f"no rule evaluates {self.args[0]!s:.300}"
+        return f"{self.args[0]} {self.goal!s:.300}"
 
 
 def enclosed(goal: Term, facts: Facts, digits: int) -> arb:

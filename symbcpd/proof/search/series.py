@@ -45,7 +45,7 @@ def _factored_ratio(goal: Goal) -> tuple[Form, list[Form], list[Form]] | None:
     facts = goal.facts
     if (ratio := ratio_of(goal, goal.separate(goal.form)[1])) is None:
         return None
-    (z, kernel), sides = goal.separate(ratio), ([], [])
+    (z, kernel), sides = goal.separate(ratio), (list[Form](), list[Form]())
     for atom, n in kernel.factors.items():
         if (line := goal.polynomial(atom.form, 1)) is None:
             return None

@@ -117,7 +117,6 @@ def candidates(goal: Goal, kernel: Form) -> Iterator[Form]:
     if not curved and goal.degree(g) == 1 and len(bases) == 2 and not goal.span.is_infinite:
         yield from _to_unit_interval(goal, bases)
     if g != ZERO:
-        sums = (atom for atom in bases if atom.head == "Add")
         yield from (_modulus(goal, atom.form) for atom in sums if _end_of(goal, atom))
         inner = [term for term in terms if goal.exponent(term) != ZERO]
         yield from (term.times(-1) for term in inner)
