@@ -15,6 +15,7 @@ from symbcpd.proof.checker.meaning import assuming
 from symbcpd.proof.checker.steps import Checker
 from symbcpd.proof.checker.terms import RANGED, Term, Unproved, replaced
 
+_INEQUALITIES = set(ALLOWED) - {"=="}
 LEVELS = {"positive_definite": DEFINITE, "positive_semidefinite": SEMIDEFINITE}
 
 
@@ -51,7 +52,7 @@ class ArrayFacts(ArrayValues):
         is_equation = {part: part.head == "==" and all(map(is_algebraic, part.args)) for part in rest}
         self.elementwise += [c for c in rest if c.is_condition and shape(c) != SCALAR and not is_equation[c]]
         for part in sorted(rest, key=lambda part: (part.head == "defined", len(str(part)))):
-            self.is_assuming = not part.has("Piecewise", *RANGED)
+            self.is_assuming = not any(c.has("Piecewise", *RANGED) for c in (part, *self.elementwise))
             with suppress(Unproved):  # to leave an assumption out is safe
                 if part.head in LEVELS:
                     self._learn_definite(self.polynomial(*part.args), LEVELS[part.head])
@@ -77,20 +78,18 @@ class ArrayFacts(ArrayValues):
     def _learn_equal(self, left: Polynomial, right: Polynomial) -> None:
         """Make each block of an equation, and its transpose, a rule that replaces its longest word."""
         zeros, identity = self._blocks(left.plus(right, -1)), Polynomial.of((), left.shape)
-        for word in (
-            w for m in (left, right) if identity in (left, right) for w in m.words if m.words == {w: 1}
-        ):
+        products = [word for side in (left, right) for word in side.words if side.words == {word: 1}]
+        for word in products if identity in (left, right) else ():
             if len(pair := self.square_factors(word)) == 2:  # a square matrix's inverse is one on both sides
                 self.know(self.determinant(Polynomial.of(word)), ">")
                 self.inverses |= {pair[0]: pair[1], pair[1]: pair[0]}
                 zeros.append(self.product(*pair[::-1]).plus(identity, -1))
         for each in (m for zero in zeros for m in (zero, self.transposed(zero))):
             zero = self.reduced(each.words.items(), each.shape)
+            word = max(zero.words, key=spelling, default=())
             if zero.shape == SCALAR:
                 self.know(self.trace(zero), "==")
-            elif (word := max(zero.words, key=spelling, default=())) and not isinstance(
-                zero.words[word], Ratio
-            ):
+            elif word and not isinstance(zero.words[word], Ratio):
                 self.rules[word] = Polynomial.of(word).plus(zero, -1 / zero.words[word])
 
     def _blocks(self, matrix: Polynomial) -> list[Polynomial]:
@@ -116,9 +115,7 @@ class ArrayFacts(ArrayValues):
                     continue
                 self.facts = facts = self.facts.copy()
                 facts.solved[name] = value
-                for known in (
-                    c for c in facts.assumed if c.head in set(ALLOWED) - {"=="} and name in c.symbols
-                ):
+                for known in (c for c in facts.assumed if c.head in _INEQUALITIES and name in c.symbols):
                     facts.learn(facts.form(known.args[0] - known.args[1]), ALLOWED[known.head])
                 return self.forget()
         raise Unproved("the identity gives no invariant a new value")

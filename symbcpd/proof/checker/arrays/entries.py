@@ -47,13 +47,11 @@ def _determinant(a: Entries) -> Term:
     return build("Add", *(a[0][j] * _cofactor(a, 0, j) for j in range(whole(ONE * len(a), 1, MAX_ORDER))))
 
 
-def _definite(a: Entries, *, strictly: bool) -> Term:
+def _definite(a: Entries, mark: str) -> Term:
     """Sylvester's criterion: symmetry, and the signs of the leading minors or of all principal ones."""
     n = whole(ONE * len(a), 1, 2 * MAX_ORDER)
-    sets = (c for k in range(1, n + 1) for c in combinations(range(k if strictly else n), k))
-    minors = (
-        relation(_determinant([[a[i][j] for j in c] for i in c]), ">" if strictly else ">=") for c in sets
-    )
+    sets = (c for k in range(1, n + 1) for c in combinations(range(k if mark == ">" else n), k))
+    minors = (relation(_determinant([[a[i][j] for j in c] for i in c]), mark) for c in sets)
     return Term("And", *(relation(a[i][j], "==", a[j][i]) for i, j in combinations(range(n), 2)), *minors)
 
 
@@ -88,8 +86,8 @@ def _entries(term: Term, point: Point) -> Entries:
         "diag": lambda i, j: a[i][0] * int(i == j),
         "diagonal": lambda i, j: a[i][i],
         "Part": lambda i, j: int(i - j == sum(map(whole, place[: whole(a[0][0], 0)]))),
-        "positive_definite": lambda i, j: _definite(a, strictly=True),
-        "positive_semidefinite": lambda i, j: _definite(a, strictly=False),
+        "positive_definite": lambda i, j: _definite(a, ">"),
+        "positive_semidefinite": lambda i, j: _definite(a, ">="),
     }
     each = rules.get(head, lambda i, j: build(head, *(x[i % len(x)][j % len(x[0])] for x in args)))
     return _table(rows, columns, each)

@@ -33,7 +33,7 @@ def entry(term: Term, i: Term, j: Term = ZERO) -> Term:
     if is_algebraic(term):
         return term if shape(term) == SCALAR else Term("Index", term, i, j)
     if head == "MatMul":
-        return _inner_product(*args, i, j)
+        return _inner_product(term, i, j)
     if head in ("Transpose", "diagonal", "Array"):
         return entry(args[0], *{"Transpose": (j, i), "diagonal": (i, i), "Array": (i, j)}[head])
     if head == "diag":
@@ -49,9 +49,9 @@ def entry(term: Term, i: Term, j: Term = ZERO) -> Term:
     return Term(head, *(entry(part, i, j) for part in args))
 
 
-def _inner_product(left: Term, right: Term, i: Term, j: Term) -> Term:
-    k, n = fresh("r", {*left.walk(), *right.walk(), *i.symbols, *j.symbols}), shape(left)[1]
-    return Term("Sum", entry(left, i, k) * entry(right, k, j), k, 0, n - 1)
+def _inner_product(term: Term, i: Term, j: Term) -> Term:
+    (left, right), k = term.args, fresh("r", {*term.walk(), *i.symbols, *j.symbols})
+    return Term("Sum", entry(left, i, k) * entry(right, k, j), k, 0, shape(left)[1] - 1)
 
 
 def lowered(term: Term) -> Term | None:
@@ -60,7 +60,7 @@ def lowered(term: Term) -> Term | None:
         return None
     head, array, k = term.head, term.args[0], fresh("r", set(term.walk()))
     if head in ("Index", "MatMul"):
-        return entry(*term.args) if head == "Index" else _inner_product(*term.args, ZERO, ZERO)
+        return entry(*term.args) if head == "Index" else _inner_product(term, ZERO, ZERO)
     if head == "det" and array.head != "diag":
         raise Unproved(f"it has no rule for the determinant of {bare(array)}")
     return Term("Sum" if head == "trace" else "Product", entry(array, k, k), k, 0, shape(array)[0] - 1)

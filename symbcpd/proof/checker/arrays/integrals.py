@@ -17,6 +17,7 @@ from symbcpd.proof.checker.terms import MINUS_OO, OO, PI, Term, Unproved, build,
 
 _MAX_DEGREE = 8
 _BOUNDED = ("sin", "cos", "erf", "atan")
+_EXP_LOG = ("Symbol", "Add", "Mul", "Pow", "exp", "log")  # such functions end with one sign (Hardy)
 Factors = dict[Term, Term]  # for some indices j: a function of x[j] alone, written in a scalar variable
 
 
@@ -32,9 +33,7 @@ class VectorIntegral:
         self.t = arrays.generic("t", Term("interval", least, OO), body)
         self.leg = arrays.letter(Term("Array", self.x, self.n, 1))
         self.integrand = arrays.value(replaced(body, {variable: self.x}))
-        self.over_t = cache(
-            lambda body: arrays.value(Term("Integral", arrays.normal(body), self.t, least, OO))
-        )
+        self.over_t = cache(lambda f: arrays.value(Term("Integral", arrays.normal(f), self.t, least, OO)))
 
     def outcome(self, of_term: Callable[[Form], Term]) -> RuleOutcome:
         value = self.arrays.normal(self.arrays.termwise(self.integrand, self.x, of_term, self.as_sum))
@@ -116,17 +115,13 @@ def elliptical(checker: Checker, goal: Term, arrays: ArrayFacts, given: Term) ->
     """A polynomial times a function of this quadratic form, by polar coordinates."""
     integral = VectorIntegral(arrays, goal, "Reals")
     x, t, half = goal.args[1], integral.t, integral.n / 2
-    square = arrays.value(
-        replaced(shaped(given, arrays.statement.arrays | {x: (integral.n, ONE)}), {x: integral.x})
-    )
+    written = shaped(given, arrays.statement.arrays | {x: (integral.n, ONE)})
+    square = arrays.value(replaced(written, {x: integral.x}))
     matrix, centre, constant = integral.completed_square(arrays.facts.form(square))
 
     def radial(profile: Term, pairs: Term) -> Term:
-        if any(
-            t in x.symbols and x.head not in ("Symbol", "Add", "Mul", "Pow", "exp", "log")
-            for x in profile.walk()
-        ):
-            raise Unproved("the integrand may change its sign without end")  # which these cannot (Hardy)
+        if any(t in part.symbols and part.head not in _EXP_LOG for part in profile.walk()):
+            raise Unproved("the integrand may change its sign without end")
         mass = integral.over_t(t ** (half + pairs - 1) * profile)
         return PI**half * mass / ((2 * ONE) ** pairs * Term("gamma", half + pairs))
 
@@ -148,17 +143,10 @@ def projection(checker: Checker, goal: Term, arrays: ArrayFacts, given: Term) ->
 
     def of_term(part: Form) -> Term:
         matrix, centre, mass = integral.gaussian(part.powers.get(EULER, Form(0)))
-        mean, variance = (
-            matmul(transposed(w), x)
-            for x in (arrays.term(centre), matmul(Term("inv", arrays.term(matrix)), w))
-        )
-        line, place = (
-            arrays.value(matmul(transposed(w), integral.leg.term)),
-            arrays.value(mean + sqrt(variance) * t),
-        )
-        if part.powers.keys() - {EULER} or any(
-            a.head not in _BOUNDED or k < 0 for a, k in part.factors.items()
-        ):
+        spread = sqrt(matmul(transposed(w), Term("inv", arrays.term(matrix)), w))
+        place = arrays.value(matmul(transposed(w), arrays.term(centre)) + spread * t)
+        line = arrays.value(matmul(transposed(w), integral.leg.term))
+        if {*part.powers} - {EULER} or any(a.head not in _BOUNDED or k < 0 for a, k in part.factors.items()):
             raise Unproved("the rest of the integrand is not bounded")
         body = integral.as_function(Form(1, part.factors), line, place) * Term("exp", -(t**2) / 2)
         return mass * integral.over_t(body) / sqrt(2 * PI * arrays.determinant(matrix))
@@ -185,17 +173,14 @@ class SeparableIntegral(VectorIntegral):
     def separated(self, part: Form, closed: Callable[[Term, Term, Factors], Term]) -> Term:
         """The integral of one term. `closed` gives it from i, the factor of each x[i], and the others."""
         arrays, facts, whole = self.arrays, self.facts, expression(part)
-        i, common, others = arrays.generic_index(self.n, whole), ONE, []
+        i, common, others = arrays.generic_index(self.n, whole), ONE, list[tuple[Term, Term]]()
         pieces = [(atom.form, Form(k)) for atom, k in part.factors.items()]
         pieces += [
             (r, each) for r, e in part.powers.items() for each in (facts.terms(e) if r == EULER else [e])
         ]
         for base, exponent in pieces:
-            piece, found, (free, rest) = (
-                expression(base) ** expression(exponent),
-                None,
-                arrays.split(exponent, self.x),
-            )
+            piece, found = expression(base) ** expression(exponent), None
+            free, rest = arrays.split(exponent, self.x)
             if expression(exponent).is_whole and (found := arrays.opened(expression(base), whole, "Product")):
                 piece = found[2] ** expression(exponent)
             elif base == EULER and (found := self.as_sum(expression(rest), whole)):
@@ -204,11 +189,10 @@ class SeparableIntegral(VectorIntegral):
             if len(names) != 1 or (j := self.place(names[0])) is None or (found and found[:2] != (j, self.n)):
                 raise Unproved("the integrand is no product of functions of one entry each")
             factor = replaced(arrays.normal(piece), {names[0]: self.t})
-            common, others = (
-                (common * arrays.substituted(factor, j, i), others)
-                if found
-                else (common, [*others, (j, factor)])
-            )
+            if found:
+                common *= arrays.substituted(factor, j, i)
+            else:
+                others.append((j, factor))
         return self._cases(others, {}, partial(closed, i, common))
 
     def _cases(self, rest: list[tuple[Term, Term]], distinct: Factors, closed: Callable[..., Term]) -> Term:
@@ -218,10 +202,8 @@ class SeparableIntegral(VectorIntegral):
         (j, factor), delta = rest[0], partial(Term, "Index", Term("eye", self.n), rest[0][0])
         cases = [(self.arrays.value(delta(k)), {k: distinct[k] * factor}) for k in distinct]
         cases.append((1 - build("Add", *(weight for weight, _ in cases)), {j: factor}))
-        possible = ((weight, new) for weight, new in cases if not self.arrays.shows(weight, "=="))
-        return build(
-            "Add", *(weight * self._cases(rest[1:], distinct | new, closed) for weight, new in possible)
-        )
+        cases = [(weight, distinct | new) for weight, new in cases if not self.arrays.shows(weight, "==")]
+        return build("Add", *(weight * self._cases(rest[1:], each, closed) for weight, each in cases))
 
 
 @rule("array integral")
@@ -232,9 +214,8 @@ def independent(checker: Checker, goal: Term, arrays: ArrayFacts) -> RuleOutcome
     def closed(i: Term, common: Term, distinct: Factors) -> Term:
         found = arrays.total_product(mass := integral.over_t(common), i, integral.n)
         for j, factor in distinct.items():
-            found *= integral.over_t(factor * arrays.substituted(common, i, j)) / arrays.substituted(
-                mass, i, j
-            )
+            own, own_mass = (arrays.substituted(each, i, j) for each in (common, mass))
+            found *= integral.over_t(factor * own) / own_mass
         return found
 
     return integral.outcome(partial(integral.separated, closed=closed))
@@ -261,11 +242,8 @@ def dirichlet(checker: Checker, goal: Term, arrays: ArrayFacts) -> RuleOutcome:
             own, s = arrays.substituted(a, i, j), fresh("s", {*facts.names, *at})
             at[s], logs = powers(factor, _MAX_DEGREE)
             arrays.require(Term(">", own + at[s], 0))
-            found, whole, orders = (
-                found * Term("gamma", own + s) / Term("gamma", own),
-                whole + s,
-                orders + [s] * logs,
-            )
+            found *= Term("gamma", own + s) / Term("gamma", own)
+            whole, orders = whole + s, orders + [s] * logs
         return replaced(reduce(derivative, orders, found / Term("gamma", whole)), at)
 
     return integral.outcome(partial(integral.separated, closed=closed))

@@ -130,9 +130,8 @@ class MatrixAlgebra(WordAlgebra):
         if found := self._schur(matrix):
             part, _, undone, complement = found
             left, right = (identity.plus(self.product(*m), -1) for m in ((undone, matrix), (matrix, undone)))
-            return undone.plus(
-                self.product(left, part, self.inverse(complement), self.transposed(part), right)
-            )
+            middle = self.product(part, self.inverse(complement), self.transposed(part))
+            return undone.plus(self.product(left, middle, right))
         if found := self._rank_one(matrix):  # Sherman and Morrison's formula
             undone, u, v = self.inverse(found[0]), *found[1:]
             scale = self.coefficient(-1 - self.trace(self.product(v, undone, u))) ** -1

@@ -68,7 +68,9 @@ def collected(pairs: Iterable[tuple[Any, Coefficient]]) -> dict[Any, Coefficient
     return {word: times for word, times in found.items() if times != 0}
 
 
-def added(first: dict[Any, Coefficient], second: dict[Any, Coefficient], times: Coefficient) -> Words:
+def added(
+    first: dict[Any, Coefficient], second: dict[Any, Coefficient], times: Coefficient
+) -> dict[Any, Any]:
     return collected([*first.items(), *((word, c * times) for word, c in second.items())])
 
 

@@ -228,11 +228,8 @@ def not_negative(checker: Checker, goal: Term, arrays: ArrayFacts, *given: Term)
         a, b = term, others[0]
         arrays.require_definite(a)
         arrays.require_definite(b)
-        term = (
-            Term("trace", matmul(Term("inv", b), a))
-            - shape(a)[0]
-            - Term("log", Term("det", a) / Term("det", b))
-        )
+        ratio = Term("det", a) / Term("det", b)
+        term = Term("trace", matmul(Term("inv", b), a)) - shape(a)[0] - Term("log", ratio)
     elif term.head == "Sum":
         settle(relation(_summands([term], arrays)[0], ">="), arrays)
     else:

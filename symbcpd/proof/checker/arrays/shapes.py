@@ -70,10 +70,10 @@ def partition(block: Term) -> tuple[Sequence[Term], Sequence[Term]]:
 def places(term: Term) -> Iterator[tuple[Term, ...]]:
     """Each index in a term, with the size of what it points into."""
     for part in term.walk():
-        if part.head in ("Index", "unit"):
-            yield from (
-                [part.args] if part.head == "unit" else zip(part.args[1:], shape(part.args[0]), strict=False)
-            )
+        if part.head == "Index":
+            yield from zip(part.args[1:], shape(part.args[0]), strict=False)
+        elif part.head == "unit":
+            yield part.args
 
 
 def transposed(term: Term) -> Term:
@@ -187,12 +187,8 @@ def _index(array: Term, *indices: Term) -> Term:
 
 def _operation(head: str, a: Term, b: Term) -> Term:
     if head == "MatMul":
-        options = [
-            (a, b),
-            *[(transposed(a), b)] * (shape(a)[1] == 1),
-            *[(a, transposed(b))] * (shape(b)[0] == 1),
-        ]
-        fitting = [pair for pair in options if shape(pair[0])[1] == shape(pair[1])[0]]
+        turned = [(transposed(a), b)] * (shape(a)[1] == 1) + [(a, transposed(b))] * (shape(b)[0] == 1)
+        fitting = [pair for pair in [(a, b), *turned] if shape(pair[0])[1] == shape(pair[1])[0]]
         if not fitting and SCALAR not in (shape(a), shape(b)):
             raise _misfit("@ needs as many columns on its left as rows on its right", a, b)
         return a * b if SCALAR in (shape(a), shape(b)) else matmul(*fitting[0])
@@ -232,10 +228,8 @@ def conjuncts(conditions: Iterable[Term]) -> list[Term]:
 def declared(assumptions: list[Term]) -> dict[Term, Shape]:
     """The shapes of the names that are declared, or that an equation sets to an array."""
     arrays: dict[Term, Shape] = {}
-    for head, (name, *sizes) in (
-        (c.head, c.args) for c in assumptions if len(c.args) == DECLARATIONS.get(c.head)
-    ):
-        arrays = {name: (size(sizes[0]), ONE if head == "vector" else size(sizes[-1]))} | arrays
+    for c in (c for c in assumptions if len(c.args) == DECLARATIONS.get(c.head)):
+        arrays.setdefault(c.args[0], (size(c.args[1]), ONE if c.head == "vector" else size(c.args[-1])))
     waiting = [part.args for part in assumptions if part.head == "==" and part.args[0].name]
     while ready := [pair for pair in waiting if not any(name in pair[1].symbols for name, _ in waiting)]:
         waiting = [pair for pair in waiting if pair not in ready]
@@ -256,18 +250,13 @@ class ArrayStatement(NamedTuple):
         claim, given = read(text), conjuncts(map(read, texts))
         for part in (*conjuncts([claim]), *given):
             if not part.is_condition and part.head not in DECLARATIONS:
-                raise FormulaError(
-                    f"{part!s:.80} is neither true nor false. Compare two sides, as in a == b."
-                )
+                raise FormulaError(f"{part!s:.80} is neither true nor false. Compare two sides.")
         if Term("And", *given).has("Integral", "Limit", "Derivative"):
             raise FormulaError("an assumption holds an integral or the like. Write it in closed form.")
         arrays, names, implied = declared(given), Term("And", claim, *given).symbols, []
         whole = Term("And", *(shaped(terms.unshadowed(part, names), arrays) for part in (claim, *given)))
-        sizes = [
-            *(n for own in arrays.values() for n in own),
-            *(x.args[0] for x in whole.walk() if x.head in SIZED),
-        ]
-        for n in (n for n in sizes if n != 1):
+        sizes = [part.args[0] for part in whole.walk() if part.head in SIZED]
+        for n in (n for own in (*arrays.values(), sizes) for n in own if n != 1):
             if not n.symbols <= names - set(arrays) or (n.is_number and n.number < 1):
                 raise FormulaError(f"the size {n} is no free scalar of at least 1. Give it another name.")
             implied += [*(Term("integer", name) for name in sorted(n.symbols, key=str)), Term(">=", n, 1)]

@@ -20,6 +20,8 @@ from symbcpd.proof.checker.steps import Checker
 from symbcpd.proof.checker.terms import INFINITIES, RANGED, Term, Unproved, build, fresh, relation, replaced
 
 Opened = tuple[Term, Term, Term]  # a generic index for a sum or a product, its size, and the folded body
+Operation = Callable[[Form], Term]
+_SIGNS = (">", "<", ">=", "<=")
 _MAX_GAP = 3  # entries that a sum may leave out at either end of an array
 
 
@@ -74,11 +76,8 @@ class ArrayValues(MatrixAlgebra):
         if head == "Piecewise" and args[3:] == (terms.TRUE,) and (delta := self._delta(args[1])):
             return self.folded(delta * args[0] + (1 - delta) * args[2])
         if not term.has(*ARRAY_HEADS):
-            return (
-                Term(head, *map(self.folded, args))
-                if term.has("Piecewise") and head not in terms.BINDERS
-                else term
-            )
+            may_hold_delta = term.has("Piecewise") and head not in terms.BINDERS
+            return Term(head, *map(self.folded, args)) if may_hold_delta else term
         if shape(term) != SCALAR:
             raise Unproved(f"the array {bare(term)} stands where a number belongs")
         places = zip([*args[1:], ZERO], shape(args[0]), strict=False) if head == "Index" else ()
@@ -121,12 +120,9 @@ class ArrayValues(MatrixAlgebra):
 
     def _for_all(self, term: Term) -> Term:
         """A part of a Piecewise, folded. What is shown of a generic entry is shown of them all."""
-        is_joined = term.head == "And"
-        return (
-            Term("And", *map(self._for_all, term.args))
-            if is_joined
-            else self.folded(self.generic_entry(term))
-        )
+        if term.head == "And":
+            return Term("And", *map(self._for_all, term.args))
+        return self.folded(self.generic_entry(term))
 
     def named(self, word: Word) -> Term:
         """The invariant for the trace of a word, spelled as an entry if it is one."""
@@ -150,7 +146,8 @@ class ArrayValues(MatrixAlgebra):
             for ones, vector in ((first, last), (last, first)) if len(word) == 2 else ():
                 if ones.head == "ones":
                     self._learn_total(name, self.value(self.generic_entry(vector)))
-            self._learn_entry(*written.args) if written.head == "Index" else None
+            if written.head == "Index":
+                self._learn_entry(*written.args)
         return name
 
     def learn_signs(self, *scalars: Term) -> None:
@@ -181,9 +178,7 @@ class ArrayValues(MatrixAlgebra):
             elif condition.head == "integer" and (name := self.value(*condition.args)).name:
                 self.facts.integers.add(name)
 
-    def _learn_total(
-        self, total: Term, summand: Term, marks: tuple[str, ...] = (">", "<", ">=", "<=")
-    ) -> None:
+    def _learn_total(self, total: Term, summand: Term, marks: tuple[str, ...] = _SIGNS) -> None:
         if mark := next((mark for mark in marks if self.shows(summand, mark)), None):
             self.know(total, mark)
 
@@ -194,13 +189,12 @@ class ArrayValues(MatrixAlgebra):
         if len(ends) == 1:
             return self.checker.settle(term, self, "array integral")  # type: ignore[arg-type]
         lo, hi = (self.checker.end(self.folded(end), self.facts) for end in ends)
-        self.require(
-            *(Term("integer", end) for end in (lo, hi) if head != "Integral" and end not in INFINITIES)
-        )
-        if head != "Integral" and (
-            place := next((p for p in shapes.places(body) if x in p[0].symbols), None)
-        ):
-            return self._over_entries(head, body, x, lo, hi, *place)
+        if head != "Integral":
+            self.require(*(Term("integer", end) for end in (lo, hi) if end not in INFINITIES))
+            if places := [place for place in shapes.places(body) if x in place[0].symbols]:
+                if (head, body.head) == ("Sum", "Add") and len({i for i, _ in places}) > 1:
+                    return self.value(build("Add", *(Term(head, part, x, *ends) for part in body.args)))
+                return self._over_entries(head, body, x, lo, hi, *places[0])
         self.require(relation(lo, "<" if head == "Integral" else "<=", hi))
         t = self.generic(x.name, Term("interval" if head == "Integral" else "integers", lo, hi), term)
         inner = self.value(body := replaced(body, {x: t}))
@@ -218,12 +212,6 @@ class ArrayValues(MatrixAlgebra):
     def _over_entries(self, head: str, body: Term, x: Term, lo: Term, hi: Term, at: Term, n: Term) -> Term:
         """A sum or a product in which `at`, which depends on x, is an index into something of size n."""
         self.require(relation(lo, "<=", hi + 1))
-        if (head, body.head) == ("Sum", "Add") and any(
-            x in i.symbols and i != at for i, _ in shapes.places(body)
-        ):
-            return self.value(
-                build("Add", *(Term(head, part, x, *map(self.unfolded, (lo, hi))) for part in body.args))
-            )
         first = -self.value(replaced(at, {x: 0})) if at.symbols <= {x, *self.facts.names} else lo
         before, after = (self.normal(gap) for gap in (lo - first, first + n - 1 - hi))
         if before not in range(_MAX_GAP + 1) or after not in range(_MAX_GAP + 1):
@@ -248,7 +236,7 @@ class ArrayValues(MatrixAlgebra):
             free += [facts.root(r, facts.subtract(e, powers.get(r, Form(0))))] * (powers.get(r) != e)
         return facts.multiply(*free), Form(1, factors, powers)
 
-    def linearly(self, value: Term, x: Term, operation: Callable[[Form], Term]) -> Term:
+    def linearly(self, value: Term, x: Term, operation: Operation) -> Term:
         """Apply a linear operation in x to each term of a folded value."""
         groups: dict[Form, list[Term]] = {}
         for free, rest in (self.split(part, x) for part in self.facts.terms(self.facts.form(value))):
@@ -263,10 +251,8 @@ class ArrayValues(MatrixAlgebra):
 
     def _total(self, part: Form, i: Term, n: Term, exchanging: bool) -> Term:
         meanings = {atom: self.definitions.get(atom.head, ONE) for atom, k in part.factors.items() if k > 0}
-        for delta in (
-            m.args[1:] for m in meanings.values() if m.head == "Index" and m.args[0] == Term("eye", n)
-        ):
-            if i in delta and i not in (j := delta[delta[0] == i]).symbols:
+        for array, *delta in (meaning.args for meaning in meanings.values() if meaning.head == "Index"):
+            if array == Term("eye", n) and i in delta and i not in (j := delta[delta[0] == i]).symbols:
                 return self.substituted(expression(part), i, j)  # Kronecker's delta picks one term
         chains = self.chains(part, unit := self.letter(Term("unit", i, n)), i)
         if chains is not None and (legs := sum(i in a.term.symbols for word in chains for a in word)) <= 2:
@@ -276,9 +262,8 @@ class ArrayValues(MatrixAlgebra):
         for atom in meanings if exchanging else ():
             if found := self.opened(atom.head, expression(part)):
                 body = expression(self.facts.divide(part, atom.form)) * found[2]
-                choices.append(
-                    self.total(self.total(body, i, n, exchanging=False), *found[:2], exchanging=False)
-                )
+                inner = self.total(body, i, n, exchanging=False)
+                choices.append(self.total(inner, *found[:2], exchanging=False))
         return min(choices, key=lambda value: ((text := str(bare(self.unfolded(value)))).count("Sum("), text))
 
     def _indexed(self, head: str, part: Form, i: Term, n: Term) -> Term:
@@ -286,7 +271,7 @@ class ArrayValues(MatrixAlgebra):
         k = self.generic_index(n, replaced(self.unfolded(expression(part)), {i: 0}), stem="k")
         free, body = map(expression, self.split(self.facts.form(self.substituted(expression(part), i, k)), k))
         name = self.invariant(Term(head, self.unfolded(body), k, 0, size(n - 1)))
-        self._learn_total(name, body, (">", ">=", *(("<", "<=") if head == "Sum" else ("!=",))))
+        self._learn_total(name, body, _SIGNS if head == "Sum" else (">", "!=", ">="))
         return free ** (1 if head == "Sum" else n) * name
 
     def opened(self, name: Term, context: Term, head: str = "Sum") -> Opened | None:
@@ -296,9 +281,7 @@ class ArrayValues(MatrixAlgebra):
         i = self.generic_index(n := size(meaning.args[3] + 1), name, context)
         return i, n, self.value(replaced(meaning.args[0], {meaning.args[1]: i}))
 
-    def termwise(
-        self, value: Term, x: Term, of_term: Callable[[Form], Term], as_sum: Callable[..., Any]
-    ) -> Term:
+    def termwise(self, value: Term, x: Term, of_term: Operation, as_sum: Callable[..., Any]) -> Term:
         """Apply a linear operation in x, such as an integral, with the finite sums taken outside it."""
 
         def each(part: Form) -> Term:
