@@ -220,7 +220,10 @@ def definite_forms(matrix: Polynomial, arrays: ArrayFacts) -> Iterator[Move]:
     for update in _updates(matrix, arrays):
         word, own = next(iter(update.v.words.items()))
         times = arrays.transposed(update.u).words.get(word, fmpq(0)) * own**-1  # if U == times * V.T
-        if times != 0 and arrays.definiteness(a := arrays.term(update.a)) == DEFINITE:
+        is_signed = (
+            times != 0 and arrays.shows(arrays.scalar(times), "!=") and arrays.shows(arrays.scalar(own), "!=")
+        )
+        if is_signed and arrays.definiteness(a := arrays.term(update.a)) == DEFINITE:
             inner = update.capacitance(arrays)
             middle = arrays.term(Polynomial({}, inner.shape).plus(inner, times**-1 * -1))
             if arrays.definiteness(middle) == DEFINITE:

@@ -148,14 +148,18 @@ class ArrayAttempt:
             try:
                 rules.settle(arrays.claim, arrays)
             except Unproved as failure:
-                cures = () if direct else lemmas.cures(failure.condition, arrays)
-                if (cure := next((move for move in cures if move not in self.lemmas), None)) is None:
+                if direct or (cure := self._cure(failure, arrays)) is None:
                     if verdict == PROVED and not direct:
                         self._explain(failure, arrays)
                     return None
                 self.lemmas.append(cure)
             else:
                 return arrays
+        return None
+
+    def _cure(self, failure: Unproved, arrays: ArrayFacts) -> Move | None:
+        with suppress(Unproved):
+            return next((m for m in lemmas.cures(failure.condition, arrays) if m not in self.lemmas), None)
         return None
 
     def _explain(self, failure: Unproved, arrays: ArrayFacts) -> None:
