@@ -64,6 +64,13 @@ def test_only_what_is_asked_for_is_written(tmp_path):
     assert "viterbi" in module and not {"loglik", "filter", "smooth"} & module.keys()
 
 
+def test_a_step_alone_of_a_model_without_time(tmp_path):
+    sc.load("paper-2").compile(["V"]).export("c", tmp_path, name="m", functions=["step"])
+    main_c = """m_model model; m_state state = {0}; double u[2]; m_prepare(&model, &m_defaults);
+        show(m_step(&model, &state, 1, u, NULL)); show(u[0]);"""
+    assert_allclose(run_c(tmp_path, "m", main_c), [math.log(0.6), 0.25 / 0.6])
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

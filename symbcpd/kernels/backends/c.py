@@ -111,6 +111,7 @@ class CFunction:
         returned = [
             each for each, own in zip(lowered.outputs, program.outputs, strict=True) if own not in places
         ]
+        assert len(returned) <= 1, f"{program.name} has several outputs without a place"
         self._places |= dict.fromkeys(returned, Place("return", scalar=True))
         body = simplified(
             with_counters([*lowered.prelude, *lowered.body]), {lowered.arguments[0]: (1, 2**63)}

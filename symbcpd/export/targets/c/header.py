@@ -66,6 +66,9 @@ class Interface:
             places |= {x: member_of("state", self._held(x), x) for x in source.carried}
         elif isinstance(source, Stepper):
             places |= {x: member_of("next", self._held(x), x) for x in source.carried}
+            if source.opening is source.resuming:  # It is the filter's program, with the filter's tensors.
+                pairs = zip(program.outputs[1:], source.outputs, strict=True)
+                places |= {tensor: places[each.tensor] for tensor, each in pairs}
         self.arguments[program.name] = {
             x: places[x] for x in (*program.inputs, *program.outputs) if x in places
         }
