@@ -91,9 +91,12 @@ class Fit(Displayed):
 
     def _by_name(self, point: np.ndarray) -> dict[str, Any]:
         problem = self._estimate.problem
-        tables, space = problem.model.tables, problem.space
+        nodes, space = self._origin.network.nodes, problem.space
+        tables = {
+            x: f"{name}.{nodes[name].as_written(key)}" for x, (name, key) in problem.model.tables.items()
+        }
         return {
-            ".".join(tables.get(name, [name])): array if array.ndim else array.item()
+            tables.get(name, name): array if array.ndim else array.item()
             for name, array in space.vector.split(point).items()
             if space.free[space.vector.places[name]].any()
         }
@@ -104,7 +107,7 @@ class Fit(Displayed):
         found, network = self._by_name(self._estimate.run.point), self._origin.network
         for name, key in self._estimate.problem.model.tables.values():
             for row in getattr(network.nodes[name], key).formula_rows:
-                found[f"{name}.{key}"][row] = np.nan
+                found[f"{name}.{network.nodes[name].as_written(key)}"][row] = np.nan
         return found
 
     @cached_property
@@ -178,7 +181,7 @@ def _written(layout: Layout, estimate: fitting.FittedNetwork) -> Layout:
     for name, key in parameterised.tables.values():
         entries = getattr(network.nodes[name], key).entries
         rows = entries.reshape(-1, entries.shape[-1]) if entries.ndim > 1 else entries
-        layout["nodes"][name][key] = plain(rows)
+        layout["nodes"][name][network.nodes[name].as_written(key)] = plain(rows)
     for name, parameter in network.parameters.items():
         if parameter is not parameterised.original.parameters[name]:
             declared, value = layout["parameters"][name], plain(parameter.value)

@@ -130,13 +130,13 @@ class Model:
 
     @property
     def dynamic(self) -> bool:
-        """Whether any node has a lagged parent."""
+        """Whether any node has a lagged parent, is `static`, or uses the step number."""
         return self.network.dynamic
 
     @property
     def nodes(self) -> tuple[str, ...]:
         """The nodes' names. `model[name]` gives a `ModelNode`."""
-        return tuple(self.network.nodes)
+        return tuple(self.network.declared)
 
     @cached_property
     def parameters(self) -> Mapping[str, Any]:
@@ -445,14 +445,16 @@ class Model:
 
     def __getitem__(self, name: str) -> ModelNode:
         node = self.network.node(name)
-        parents, states = tuple(parent.label for parent in node.parents), node.shown_states or None
+        written = (each for each in node.parents if each.name in self.network.declared)
+        parents = tuple(each.label for each in written if not (node.static and each.lag))
+        states = node.shown_states or None
         return ModelNode(self.network, node.name, parents, states, node.kind, node.size, node.input)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.network.nodes)
+        return iter(self.network.declared)
 
     def __len__(self) -> int:
-        return len(self.network.nodes)
+        return len(self.network.declared)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Model) and {"format": 1} | self._layout == {"format": 1} | other._layout

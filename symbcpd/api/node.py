@@ -38,7 +38,7 @@ class ModelNode:
         A state stands at its number, or if it is a label, at its position. An input has None.
         """
         with located(f"node {self.name!r}"), real_values():
-            return (cpd := self._network.nodes[self.name].cpd) and cpd.expr
+            return (cpd := self._network.nodes[self.name].written) and cpd.expr
 
     def export(
         self,

@@ -162,6 +162,8 @@ class Result(Mapping[str, Value]):
         self.method = method
         """The name of the algorithm that ran."""
         self.observed = tuple(data.columns)
+        if network.counts_steps:
+            self.observed = tuple(filter(network.declared.__contains__, data.columns))
         """The nodes that were taken from the data."""
         self.lengths = data.given_lengths
         """The number of steps of each sequence."""

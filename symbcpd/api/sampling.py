@@ -12,7 +12,7 @@ from symbcpd.inference.core.missing import is_missing
 from symbcpd.inference.core.runtime import generator
 from symbcpd.inference.sampling.groups import is_supplied
 from symbcpd.inference.sampling.sampler import Sampler
-from symbcpd.network.graph import Network, Node
+from symbcpd.network.graph import STEP, Network, Node
 from symbcpd.network.observations import Observations
 from symbcpd.progress import waiting
 
@@ -20,11 +20,13 @@ from symbcpd.progress import waiting
 @waiting("Sampling")
 def sample(sampler: Sampler, steps: int, sequences: int, seed: Any, inputs: Any) -> dict[str, np.ndarray]:
     """See `Kernel.sample`."""
-    nodes = sampler.network.nodes
+    nodes, lengths = sampler.network.declared, np.full(sequences, steps)
     sampler.check_size(steps * sequences)
     supplied = _supplied(sampler.network, inputs, steps, sequences)
-    columns = sampler.draw(int(generator(seed).integers(2**63)), np.full(sequences, steps), supplied)
-    result = {name: _spelled(nodes[name], column) for name, column in columns.items()}
+    if sampler.network.counts_steps:
+        supplied |= Observations({}, lengths).with_steps(STEP).columns
+    columns = sampler.draw(int(generator(seed).integers(2**63)), lengths, supplied)
+    result = {name: _spelled(node, columns[name]) for name, node in nodes.items()}
     if sequences > 1 and SEQUENCE not in nodes:
         return {SEQUENCE: np.repeat(np.arange(1, sequences + 1), steps)} | result
     return result
@@ -39,7 +41,7 @@ def _spelled(node: Node, column: np.ndarray) -> np.ndarray:
 
 def _supplied(network: Network, inputs: Any, steps: int, sequences: int) -> dict[str, np.ndarray]:
     """Full columns for the inputs, and for the nodes whose first rows are "given"."""
-    supplied = {name: node for name, node in network.nodes.items() if is_supplied(node)}
+    supplied = {name: node for name, node in network.declared.items() if is_supplied(node)}
     if not supplied:
         if inputs is not None:
             raise DataError("inputs were given, but no node has `input = true`. Leave them out.")

@@ -57,6 +57,10 @@ class Shortcuts:
             method = self._engines.exact_engine(tuple(rows.columns))
             if not isinstance(method, FiniteMethod) or rows.columns.keys() != data.keys():
                 return _decline
+            if method.network.counts_steps or any(
+                x.static and x.input for x in method.network.nodes.values()
+            ):
+                return _decline
             return _shortcut(method, question)
         except DataError:
             return None

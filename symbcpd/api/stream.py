@@ -16,7 +16,7 @@ from symbcpd.formats.values import NumberEncoder, StateEncoder
 from symbcpd.inference.core.engine import OnlineFilter
 from symbcpd.inference.core.results import Answer
 from symbcpd.inference.core.streaming import rows_of
-from symbcpd.network.graph import Network
+from symbcpd.network.graph import STEP, Network
 from symbcpd.network.observations import MISSING, Observations
 from symbcpd.progress import waiting
 
@@ -74,7 +74,7 @@ class Stream:
             if self._state is not None and data.columns.keys() != self._last.columns.keys():
                 data = self._settled_reader(data).read_row(row)
             if self._network.dynamic:
-                arrivals, skipped = self._arrivals.with_row(row, self._network.nodes)
+                arrivals, skipped = self._arrivals.with_row(row, self._network.declared)
         self._take(data, arrivals, skipped)
         return self._posterior(skipped, data) if self.rows > self.lag else None
 
@@ -100,7 +100,7 @@ class Stream:
         arrivals, skipped = _UNDATED
         if self._network.dynamic:
             count = int(rows.given_lengths[0])
-            arrivals, skipped = self._arrivals.with_table(table, count, self._network.nodes)
+            arrivals, skipped = self._arrivals.with_table(table, count, self._network.declared)
         with waiting("Inferring"):
             self._take(rows, arrivals, skipped)
         if rows.order is not None or skipped:
@@ -142,7 +142,7 @@ class Stream:
     def _after_missing(self, data: Observations, clock: str, skipped: int) -> Observations:
         """`data` with missing values before it, for the steps that its dates skip."""
         jump = f"{clock}: the time is {skipped + 1:,} steps after that of the stream's last row"
-        if self.lag or any(node.input for node in self._network.nodes.values()):
+        if self.lag or any(node.input for node in self._network.declared.values()):
             raise DataError(
                 f"{jump}, but with a lag or inputs, every step needs a row. Give the rows between; "
                 "or if each row is the next step, leave the dates out."
@@ -158,12 +158,15 @@ class Stream:
         """Update the engine's state. If that raises, nothing has changed."""
         if skipped:
             data = self._after_missing(data, arrivals.name, skipped)
+        if self._network.counts_steps:
+            data = data.with_steps(STEP, self.rows)._replace(incomplete=data.incomplete - {STEP})
         state, count = self._state, data.rows
         if state is None:
             self._method, state = self._start(tuple(data.columns))
         self._latest = state.update(data)
         if self._state is None:
-            self._encoders = {name: encoder_of(self._network.nodes[name]) for name in data.columns}
+            nodes = self._network.declared
+            self._encoders = {name: encoder_of(nodes[name]) for name in data.columns if name in nodes}
         self._state, self._last, self._arrivals = state, data, arrivals
         self.rows += count
 

@@ -36,10 +36,12 @@ _VALUE = Tensor("value", rows=True)
 def cpd_library(network: Network, name: str) -> ExportLibrary:
     """The functions `density` and `log_density` of a node given its parents."""
     node = network.node(name)
-    if node.cpd is None:
+    if node.written is None:
         raise ModelError(f"node {name!r} is an input, so it has no CPD to export. Choose another.")
-    density = _Density(_alone(network, node.cpd, summed=False), node)
-    return density.library(f"The CPD of {name}", _formula(node.cpd, "P", node.cpd), density.log_factor())
+    density = _Density(_alone(network, node.written, summed=False), node)
+    return density.library(
+        f"The CPD of {name}", _formula(node.written, "P", node.written), density.log_factor()
+    )
 
 
 def ucpd_library(ucpd: Ucpd) -> ExportLibrary:

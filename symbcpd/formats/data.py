@@ -16,7 +16,7 @@ from symbcpd.formats.tables import DataTable, as_array, from_memory
 from symbcpd.formats.times.streams import check_follows
 from symbcpd.formats.times.timeline import in_time_order
 from symbcpd.formats.values import CellError, Encoded, Encoder, NumberEncoder, StateEncoder
-from symbcpd.network.graph import Network, Node
+from symbcpd.network.graph import STEP, Network, Node
 from symbcpd.network.observations import MISSING, Observations, name_row
 
 Grouping = tuple[np.ndarray, list[Hashable], np.ndarray | None]
@@ -44,15 +44,18 @@ class DataReader:
     ) -> None:
         """Data such as inputs may hold sequences of the `stacked` lengths without telling them apart."""
         self._network, self._stacked = network, stacked
-        self._inputs = [name for name, node in network.nodes.items() if node.input]
+        self._inputs = [name for name, node in network.declared.items() if node.input]
+        self._constant = [name for name in self._inputs if network.nodes[name].static]
         listed = [observed] if isinstance(observed, str) else list(() if observed is None else observed)
         for name in listed:
             if not isinstance(name, str) or name not in network.nodes:
                 raise DataError(
                     f"observed lists {show(name)}, which is no node. Choose from {listing(network.nodes)}."
                 )
-        sizes = {name: node.size for name, node in network.nodes.items()}
-        self._matcher = HeaderMatcher(sizes, {*listed, *self._inputs}, settled=observed is not None)
+        sizes = {name: node.size for name, node in network.declared.items()}
+        self._matcher = HeaderMatcher(
+            sizes, sizes.keys() & {*listed, *self._inputs}, settled=observed is not None
+        )
         self._layouts: dict[Hashable, ColumnLayout] = {}
         self._encoders: dict[str, Encoder] = {}
 
@@ -84,6 +87,12 @@ class DataReader:
 
     def read_inputs(self, inputs: Any, steps: int, data: Observations, table: DataTable) -> Observations:
         """The input nodes' values for the `steps` after each sequence of `data`, which came from `table`."""
+        given = self._read_inputs(inputs, steps, data, table)
+        if self._network.counts_steps:
+            return given._replace(lengths=np.full(len(data.lengths), steps)).with_steps(STEP, data.lengths)
+        return given
+
+    def _read_inputs(self, inputs: Any, steps: int, data: Observations, table: DataTable) -> Observations:
         lengths = np.full(len(data.lengths), steps)
         rows = steps * len(lengths)
         if not self._inputs:
@@ -98,11 +107,17 @@ class DataReader:
             if (count := given.rows) != rows:
                 raise DataError(f"there are {count} rows, but {rows} are needed. Give one for each step.")
             if len(lengths) == 1 and self._network.dynamic:
-                check_follows((table, int(data.given_lengths[0])), (own, rows), self._network.nodes)
+                check_follows((table, int(data.given_lengths[0])), (own, rows), self._network.declared)
             return _by_label(given, data, steps)
 
     def check(self, table: DataTable, lengths: Any, source: str) -> Observations:
         """Check and encode a table's columns, and order its rows. `source` is its file, if it has one."""
+        data = self._checked(table, lengths, source)
+        for name in self._constant:
+            _check_constant(data, name)
+        return data.with_steps(STEP) if self._network.counts_steps else data
+
+    def _checked(self, table: DataTable, lengths: Any, source: str) -> Observations:
         if (layout := self._layouts.get(key := (table.headers, bool(source)))) is None:
             layout = self._matcher.match(*key)
             if len(self._layouts) < _LAYOUTS_KEPT:
@@ -215,6 +230,15 @@ def _check_aligned(table: DataTable, layout: ColumnLayout, index: Any) -> None:
                 f"column {header!r} has {difference} its index than {series[0][0]!r} has. "
                 "Join them first, with pandas.DataFrame(data)."
             )
+
+
+def _check_constant(data: Observations, name: str) -> None:
+    column, starts = data.columns[name], np.cumsum(data.lengths) - data.lengths
+    for row in np.argwhere(column != column[starts].repeat(data.lengths, axis=0))[:1, 0]:
+        raise DataError(
+            f"{data._replace(source='').place(int(row))}: the input {name!r} is static, but it changes here. "
+            "Give it one value in each sequence."
+        )
 
 
 def _check_one_series(index: Any) -> None:

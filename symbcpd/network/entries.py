@@ -13,11 +13,12 @@ import sympy as sp
 from symbcpd.errors import FormulaError, ModelError, located
 from symbcpd.network.cpds import Cpd, Formulas, Positions, TableCpd
 from symbcpd.network.distributions.base import Categorical, Distribution
-from symbcpd.network.graph import Network
+from symbcpd.network.graph import STEP, Network
 from symbcpd.network.language import DistributionReader, density_of
 from symbcpd.network.rows import Rescaling, RowRule, needs_rescaling, total_of
 from symbcpd.network.variables import Exact, Parameter, Variable, lowered, shown
 from symbcpd.symbolic.numbers import exact, substitute
+from symbcpd.symbolic.parser import SyntaxTree
 from symbcpd.symbolic.values import NamedArray, object_array, quantity, scalar, spell
 
 
@@ -25,6 +26,10 @@ class _NodeReader(DistributionReader):
     """A reader that knows the other nodes, so that it can say why a formula may not use a name."""
 
     nodes: Mapping[str, Variable]
+
+    def _quoted(self, tree: SyntaxTree) -> Any:
+        is_step = tree.text == STEP and STEP not in self.names and STEP not in self.nodes
+        return sp.Symbol(STEP) if is_step else super()._quoted(tree)
 
     def unknown(self, name: str) -> FormulaError:
         if name.partition("[t-")[0] in self.nodes:

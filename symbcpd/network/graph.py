@@ -17,6 +17,9 @@ from symbcpd.network.variables import Parameter, Variable
 from symbcpd.symbolic.numbers import symbolic
 from symbcpd.symbolic.reader import suggestion
 
+STEP = "t"
+"""In formulas, the number of the step, counted from 0, unless a node or a parameter has this name."""
+
 
 @dataclass(frozen=True, eq=False)
 class Node(Variable):
@@ -30,6 +33,10 @@ class Node(Variable):
     cpd: Cpd | None = None
     initial: Cpd | Literal["stationary", "given"] | None = None
     prior: Cpd | None = None
+    static: bool = False
+    """Whether it has one value in a sequence. Its written CPD is then `initial`, and `cpd` copies it."""
+    counts_steps: bool = False
+    """Whether it is the input that holds `STEP`, which no user declares or supplies."""
 
     @property
     def input(self) -> bool:
@@ -39,6 +46,15 @@ class Node(Variable):
     def reach(self) -> int:
         """The largest lag among the parents."""
         return max((parent.lag for parent in self.parents), default=0)
+
+    @property
+    def written(self) -> Cpd | None:
+        """What a model file has under `cpd`."""
+        return self.initial if self.static and isinstance(self.initial, Cpd) else self.cpd
+
+    def as_written(self, key: str) -> str | None:
+        """The key under which a model file has one of the `cpds`, if it does."""
+        return {"initial": "cpd"}.get(key) if self.static else key
 
     def cpds(self) -> Iterator[tuple[str, Cpd]]:
         """Each CPD that was written for it, with its key: cpd, initial or prior."""
@@ -97,7 +113,16 @@ class Network:
 
     @cached_property
     def dynamic(self) -> bool:
-        return any(node.reach for node in self.nodes.values())
+        return any(node.reach or node.static or node.counts_steps for node in self.nodes.values())
+
+    @cached_property
+    def counts_steps(self) -> bool:
+        return STEP in self.nodes and self.nodes[STEP].counts_steps
+
+    @cached_property
+    def declared(self) -> Mapping[str, Node]:
+        """The nodes that the model's author wrote."""
+        return {name: node for name, node in self.nodes.items() if not node.counts_steps}
 
     @cached_property
     def has_densities(self) -> bool:

@@ -55,6 +55,11 @@ class Observations(NamedTuple):
             return self.owners
         return self.as_given(np.repeat(np.arange(len(self.lengths)), self.lengths))
 
+    def with_steps(self, name: str, first: Any = 0) -> "Observations":
+        """With a column that numbers each sequence's rows, from `first`."""
+        starts = np.repeat(np.cumsum(self.lengths) - self.lengths - first, self.lengths)
+        return self._replace(columns={**self.columns, name: np.arange(len(starts), dtype=float) - starts})
+
     def future(self, steps: int) -> "Observations":
         """The layout of a forecast, with so many rows after each sequence."""
         return Observations(self.columns, np.full(len(self.lengths), steps), labels=self.labels, past=self)

@@ -25,6 +25,7 @@ from symbcpd.network.graph import Network, Node, place_of
 from symbcpd.network.language import DistributionReader, arguments_of, as_text, density_of, symbols_in
 from symbcpd.network.layout import FACTS, Layout
 from symbcpd.network.rows import RowRule, note_on
+from symbcpd.network.sequences import rewritten
 from symbcpd.network.variables import Parameter, Variable, lowered, shown
 from symbcpd.symbolic.constants import guarded
 from symbcpd.symbolic.numbers import exact, symbolic
@@ -41,7 +42,7 @@ _MAX_STATE_PLACES = 1000
 _FINEST_STATE = 10**_MAX_STATE_PLACES
 
 _LAGGED = re.compile(r"(.*?)\s*\[\s*t\s*(?:([-+−])\s*(\d{1,9})\s*)?\]", re.DOTALL)
-_NODE_KEYS = ("states", "parents", "cpd", "initial", "prior", "size", "input", "description")
+_NODE_KEYS = ("states", "parents", "cpd", "initial", "prior", "size", "input", "static", "description")
 
 
 def read_network(layout: Layout, source: str = "") -> Network:
@@ -69,13 +70,15 @@ def read_network(layout: Layout, source: str = "") -> Network:
         with located(f"node {name!r}"):
             parents = _parents(written[name].get("parents", []), variables)
             nodes[name] = Node(name, variable.kind, variable.states, variable.size, parents=parents)
+            nodes[name] = replace(nodes[name], static=_flag(written[name], "static"))
     network = Network(nodes, parameters, str(layout.get("title", "")), source)
     _check_names(network)
     notes: dict[str, str] = {}
     for name in network.order:
         nodes[name] = _with_cpds(nodes[name], written[name], network, rule, notes)
+    nodes = rewritten(network)
     _check_starts(nodes)
-    return replace(network, notes=notes)
+    return replace(network, nodes=nodes, notes=notes)
 
 
 def read_distribution(given: Any) -> Distribution:
@@ -225,7 +228,7 @@ def _first_call(entry: Any) -> SyntaxTree | None:
     if not isinstance(entry, str):
         return None
     with located(f"formula {excerpt(entry)}"):
-        tree = parse_tree(entry)
+        tree = parse_tree(entry, slices=True)
         while tree.kind == "call" and (inner := _wrapped_in(tree)):
             tree = inner
     return tree if tree.kind == "call" else None
@@ -245,6 +248,8 @@ def _length(vector: SyntaxTree, parameters: Mapping[str, Parameter]) -> int | No
     base = vector.parts[0] if vector.kind == "index" else vector
     if vector.kind == "list":
         return len(vector.parts)
+    if any(part.kind == "slice" for part in vector.parts):
+        return None
     if base.kind in ("name", "quoted") and base.text in parameters and parameters[base.text].shape:
         return parameters[base.text].shape[-1]
     return None
@@ -326,6 +331,8 @@ def _with_cpds(node: Node, given: Layout, network: Network, rule: RowRule, notes
 
     cpd = read("cpd", node.parents)
     initial: Any = given.get("initial")
+    if initial is not None and node.static:
+        raise ModelError(f"node {node.name!r}: it is static, so its `cpd` is its start. Remove `initial`.")
     if initial is not None and not node.reach:
         raise ModelError(
             f"node {node.name!r}: it has `initial` but no lagged parent. "

@@ -9,7 +9,7 @@ import sympy as sp
 
 from symbcpd.errors import LimitError, ModelError
 from symbcpd.network.cpds import MAX_ENTRIES, Cpd, Formulas, TableCpd
-from symbcpd.network.graph import Network, Values
+from symbcpd.network.graph import STEP, Network, Values
 from symbcpd.network.layout import Layout, plain
 from symbcpd.network.stationary import cpd_at, stationary_parameters
 from symbcpd.network.variables import Variable
@@ -34,12 +34,12 @@ def unrolled(network: Network, layout: Layout, rows: Any) -> Layout:
     frozen = {parameter.name: parameter for parameter in held if parameter.value is not None}
     values, nodes = Values(frozen), {}
     for step in range(-1, int(rows)):
-        for name, node in network.nodes.items():
-            if step >= 0 or node.prior is not None:
+        for name, node in network.declared.items():
+            if step == 0 if node.static else step >= 0 or node.prior is not None:
                 cpd = node.prior if step < 0 else cpd_at(network, name, step)
                 size = {"size": node.size} if node.size else {}
                 declared = {"states": plain(node.states)} if node.states else size
-                nodes[_name(node, step)] = declared | _definition(cpd, step, values)
+                nodes[_name(network, node, step)] = declared | _definition(network, cpd, step, values)
     parameters = {name: given for name, given in layout.get("parameters", {}).items() if name not in frozen}
     if clash := parameters.keys() & nodes.keys():
         raise ModelError(f"the parameter {min(clash)!r} has the name of an unrolled node. Rename it.")
@@ -47,16 +47,21 @@ def unrolled(network: Network, layout: Layout, rows: Any) -> Layout:
     return kept | ({"parameters": parameters} if parameters else {}) | {"nodes": nodes}
 
 
-def _name(variable: Variable, step: int) -> str:
+def _name(network: Network, variable: Variable, step: int) -> str:
+    if network.nodes[variable.name].static:
+        return variable.name
     return f"{variable.name}[{step - variable.lag}]"
 
 
-def _definition(cpd: Cpd | None, step: int, values: Values) -> dict[str, Any]:
+def _definition(network: Network, cpd: Cpd | None, step: int, values: Values) -> dict[str, Any]:
     if cpd is None:
         return {"input": True}
-    renames: dict[sp.Basic, sp.Basic] = {}
-    for parent in cpd.parents:
-        moved = Variable(_name(parent, step), parent.kind, parent.states, parent.size)
+    renames: dict[sp.Basic, sp.Basic] = {sp.Symbol(STEP): sp.Integer(step)} if network.counts_steps else {}
+    names = {each: _name(network, each, step) for each in cpd.parents if each.name in network.declared}
+    if len({*names.values()}) < len(names):
+        raise ModelError(f"node {cpd.variable.name!r} reads a static node at two lags. Keep one.")
+    for parent, name in names.items():
+        moved = Variable(name, parent.kind, parent.states, parent.size)
         renames |= zip(parent.symbols, moved.symbols, strict=True)
         renames |= {parent.position: moved.symbol} if parent.states else {}
 
@@ -71,7 +76,7 @@ def _definition(cpd: Cpd | None, step: int, values: Values) -> dict[str, Any]:
         entries = [str(cpd.shared.map(rewritten))]
     else:
         entries = [str(cpd.row(positions).map(rewritten)) for positions in cpd.positions()]
-    parents = {"parents": [_name(parent, step) for parent in cpd.parents]} if cpd.parents else {}
+    parents = {"parents": [*names.values()]} if names else {}
     return parents | {"cpd": entries if len(entries) > 1 else entries[0]}
 
 

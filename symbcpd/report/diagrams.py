@@ -149,9 +149,9 @@ def _values(node: Node) -> str:
 
 
 def _distribution(node: Node) -> Inline:
-    if node.cpd is None:
+    if node.written is None:
         return "an input"
-    if isinstance(node.cpd, Formulas) and node.cpd.shared is not None:
-        return Code(str(node.cpd.shared))
-    count = math.prod(node.cpd.shape)
+    if isinstance(node.written, Formulas) and node.written.shared is not None:
+        return Code(str(node.written.shared))
+    count = math.prod(node.written.shape)
     return f"{count:,} row{'s' * (count > 1)}"

@@ -84,10 +84,10 @@ def _node(found: NodeFindings, digits: int) -> dict[str, Any]:
         "states": node.states and list(node.shown_states),
         "parents": [p.label for p in node.parents],
     }
-    if node.cpd is None or found.proof is None:
+    if node.written is None or found.proof is None:
         return described
     sweep = [_at_width(each, digits) for each in found.sweep]
-    described |= {"cpd": _text(node.cpd.expr) if sweep[0]["coefficients"] else None}
+    described |= {"cpd": _text(node.written.expr) if sweep[0]["coefficients"] else None}
     described |= {"verdict": found.proof.verdict, **sweep[0], "rows_left": found.rows_left}
     described |= {"sweep": sweep} if len(sweep) > 1 else {}
     if found.widest is not None:

@@ -77,10 +77,10 @@ def document(findings: Findings, pictures: bool = False, folds: bool = False) ->
 
 def case_of(node: Node) -> str:
     """A node's kind and its parents' kinds, in words."""
-    if node.cpd is None:
+    if node.written is None:
         return f"{node.kind} input"
     kind = f"vector of {node.size}" if node.size else node.kind
-    kinds = ["finite"] * bool(node.cpd.finite) + ["continuous"] * bool(node.cpd.numeric)
+    kinds = ["finite"] * bool(node.written.finite) + ["continuous"] * bool(node.written.numeric)
     return f"{kind}, {' and '.join(kinds)} parents" if kinds else f"{kind}, no parent"
 
 
@@ -98,11 +98,11 @@ def _node(found: NodeFindings, options: ReportOptions, pictures: bool) -> Iterat
     parents = ", ".join(parent.label for parent in node.parents)
     kind = case_of(node).capitalize() + (f": {parents}." if parents else ".")
     yield doc.Paragraph(kind + (f" States: {states}." if states else ""))
-    if node.cpd is None or found.proof is None:
+    if node.written is None or found.proof is None:
         yield doc.Paragraph("It is always given, and has no CPD.")
         return
     verdict = proofs.node_blocks(found.proof)[: 1 if found.proof.verdict == PROVED else None]
-    yield doc.Section("CPD", [*_cpd(node.cpd, options), *_start(node, options), *verdict])
+    yield doc.Section("CPD", [*_cpd(node.written, options), *_start(node, options), *verdict])
     first = found.sweep[0]
     if not first.ucpd.axes:
         yield from ucpd_blocks(first.ucpd, options.digits)
@@ -150,6 +150,9 @@ def _cpd(cpd: Cpd, options: ReportOptions) -> Iterator[doc.Block]:
 def _start(node: Node, options: ReportOptions) -> Iterator[doc.Block]:
     """How a dynamic node starts, before its lagged parents exist."""
     first = "At the first step" if node.reach == 1 else f"At the first {node.reach} steps"
+    if node.static:
+        yield doc.Paragraph("It is static: it is drawn once, and keeps its value through a sequence.")
+        return
     if node.initial == "stationary":
         yield doc.Paragraph(f"{first} it has its stationary distribution.")
     elif node.initial == "given":

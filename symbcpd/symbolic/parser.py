@@ -43,9 +43,9 @@ _HINTS = {
 class SyntaxTree(NamedTuple):
     """One piece of a formula.
 
-    `kind` is number, name, quoted, label, call, keyword (a named argument), index, transpose, list, power,
-    negative, not, or one of the chains sum, product, comparison, and, or. In a chain, `marks[i]` stands
-    between parts i and i + 1.
+    `kind` is number, name, quoted, label, call, keyword (a named argument), index, slice, transpose, list,
+    power, negative, not, or one of the chains sum, product, comparison, and, or. In a chain, `marks[i]`
+    stands between parts i and i + 1.
     """
 
     kind: str
@@ -73,8 +73,8 @@ def suggestion(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     return f" Did you mean {folded[near[0]]!r}?" if near else ""
 
 
-def parse_tree(text: str) -> SyntaxTree:
-    """The tree of a formula.
+def parse_tree(text: str, slices: bool = False) -> SyntaxTree:
+    """The tree of a formula. With `slices`, an index may be a range such as 1:3.
 
     >>> parse_tree("a - 2").marks
     ('-',)
@@ -84,7 +84,7 @@ def parse_tree(text: str) -> SyntaxTree:
             f"it has {len(text):,} characters, past the limit of {MAX_LENGTH:,}. "
             "Move its numbers into an array parameter."
         )
-    tree = (parser := _Parser(text)).chain()
+    tree = (parser := _Parser(text, slices)).chain()
     if parser.next.kind != "end":
         raise parser.unexpected("an operator")
     return tree
@@ -130,8 +130,8 @@ def _tokens(text: str) -> Iterator[_Token]:
 class _Parser:
     """Recursive descent through the levels of precedence: the `_CHAINS`, signs, powers and atoms."""
 
-    def __init__(self, text: str) -> None:
-        self.tokens = _tokens(text)
+    def __init__(self, text: str, slices: bool) -> None:
+        self.tokens, self.slices = _tokens(text), slices
         self.next = next(self.tokens)
         self.depth = 0
 
@@ -188,7 +188,10 @@ class _Parser:
     def suffixed(self, base: SyntaxTree) -> SyntaxTree:
         indices = list[SyntaxTree]()
         while self.sees("["):
-            indices += self.items("]")
+            indices += self.items("]", self.index)
+            if any(each.kind == "slice" for each in indices):  # A[1:][0] is not A[1:, 0].
+                with self.deeper():
+                    return self.suffixed(SyntaxTree("index", "", (base, *indices)))
         base = SyntaxTree("index", "", (base, *indices)) if indices else base
         if not self.sees(".T"):
             return base
@@ -208,6 +211,14 @@ class _Parser:
         if kind == "name" and self.sees("("):
             return SyntaxTree("call", text, self.items(")", self.argument))
         return SyntaxTree(kind, text[1:-1] if kind == "label" else text)
+
+    def index(self) -> SyntaxTree:
+        """An index, or a slice. That has its start and, unless it runs to the end, its stop."""
+        start = SyntaxTree("number", "0") if self.slices and self.sees(":") else self.chain()
+        if not (self.slices and self.sees(":")):
+            return start
+        self.take()
+        return SyntaxTree("slice", "", (start,) if self.sees(",", "]") else (start, self.chain()))
 
     def argument(self) -> SyntaxTree:
         found = self.chain()

@@ -22,6 +22,7 @@ _CALLS = {name: entry for name, entry in functions.FUNCTIONS.items() if entry.in
 RELATIONS = {"Eq": "==", "Ne": "!=", "Lt": "<", "Le": "<=", "Gt": ">", "Ge": ">="}
 _OF_CLAIMS = (*RANGED, "Derivative", "Limit")
 _OTHERS = ("sqrt", "Min", "Max", "Piecewise", *_OF_CLAIMS, "And", "Or", "Not", *RELATIONS)
+_OF_ARRAYS = ("eye", "sum")
 SYNONYMS = {"min": "Min", "max": "Max"}
 SYNONYMS |= {synonym: name for name, entry in _CALLS.items() for synonym in entry.synonyms}
 FUNCTIONS = frozenset((*_CALLS, *_OTHERS))
@@ -83,7 +84,7 @@ class FormulaReader:
 
     def read(self, text: str) -> Any:
         with located(f"formula {excerpt(text)}"), real_values():
-            return self.value(parse_tree(text))
+            return self.value(parse_tree(text, slices=not self.reads_claims))
 
     def build(self, function: Callable[..., sp.Basic], *args: sp.Basic) -> sp.Basic:
         """Every operation on scalars passes through here, so that a reader can keep it unevaluated."""
@@ -113,7 +114,7 @@ class FormulaReader:
 
     def functions(self) -> Iterable[str]:
         """The names to suggest when a call is misspelt."""
-        return FUNCTIONS
+        return FUNCTIONS if self.reads_claims else FUNCTIONS.union(_OF_ARRAYS)
 
     def unknown(self, name: str) -> FormulaError:
         """The error for a name that is not in scope."""
@@ -172,10 +173,26 @@ class FormulaReader:
             if any(max(abs(number.p), number.q) > sys.maxsize for number in places.atoms(sp.Rational)):
                 raise FormulaError(f"an index of {base.text!r} is larger than any array. Correct it.")
             return sp.IndexedBase(sp.Symbol(base.text))[places.args]
-        found = self.value(base)
-        for index in indices:
-            found = values.element(found, self.value(index))
-        return found
+        return values.indexed(self.value(base), list(map(self.value, indices)))
+
+    def _slice(self, tree: SyntaxTree) -> slice:
+        ends = list(map(self.value, tree.parts))
+        if not all(isinstance(end, sp.Integer) for end in ends):
+            raise FormulaError("an end of a slice is not an integer. Write it as in x[1:3], x[1:] or x[:-1].")
+        return slice(*[*map(int, ends), None][:2])
+
+    def _of_array(self, name: str, parts: tuple[SyntaxTree, ...]) -> Any:
+        if len(parts) != 1:
+            raise FormulaError(f"{name} is given {len(parts)} arguments. Give it 1.")
+        given = quantity(self.value(parts[0]))
+        if name == "eye":
+            if not isinstance(given, sp.Integer) or given < 1:
+                raise FormulaError("the size in eye is not a whole number, 1 or more. Write it as in eye(3).")
+            values.check_elements(int(given) ** 2)
+            return np.where(np.eye(int(given), dtype=bool), sp.S.One, sp.S.Zero)
+        if not isinstance(given, np.ndarray):
+            raise FormulaError("sum is given a single number. Give it an array.")
+        return self.build(sp.Add, *given.flat)
 
     def _each(self, function: Callable[..., sp.Basic], *operands: Any) -> Any:
         """Apply a scalar function to scalars, or element by element to arrays of one shape."""
@@ -233,6 +250,8 @@ class FormulaReader:
 
     def _call(self, tree: SyntaxTree) -> Any:
         name, parts = SYNONYMS.get(tree.text, tree.text), tree.parts
+        if name in _OF_ARRAYS and not self.reads_claims:
+            return self._of_array(name, parts)
         if name not in FUNCTIONS:
             hint = suggestion(name, self.functions()) or " Write * for a product."
             raise FormulaError(f"{name!r} is not a function of the formula language.{hint}")

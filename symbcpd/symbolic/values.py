@@ -72,6 +72,8 @@ def describe(value: Any) -> str:
     """The kind of a value, in words for a message."""
     if isinstance(value, NamedArray | np.ndarray):
         return f"an array of shape {list(value.shape)}"
+    if isinstance(value, slice):
+        return "a slice"
     if isinstance(value, str):
         return f"the label {value!r}"
     return "a single number" if isinstance(value, sp.Basic | Choice) else "a distribution"
@@ -142,6 +144,19 @@ def stack(items: list[Any]) -> np.ndarray:
     if len(shapes) > 1:
         raise FormulaError("the rows of a list differ in length. Give each row the same number of entries.")
     return object_array(items) if shapes == {()} else np.stack(items)
+
+
+def indexed(array: Any, indices: list[Any]) -> Any:
+    """`array[i, j, ...]`. A slice keeps its axis, and must lie within it."""
+    if not indices:
+        return array
+    span, *rest = indices
+    if not (isinstance(span, slice) and isinstance(array, NamedArray | np.ndarray)):
+        return indexed(element(array, span), rest)
+    size = array.shape[0]
+    if max(abs(span.start), abs(span.stop or 0)) > size or not range(size)[span]:
+        raise FormulaError(f"a slice is empty, or reaches past the array's {size} entries. Correct its ends.")
+    return stack([indexed(element(array, sp.Integer(at)), rest) for at in range(size)[span]])
 
 
 def element(array: Any, index: Any) -> Any:

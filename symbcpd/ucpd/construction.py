@@ -198,7 +198,7 @@ def unify(
     """The UCPD of one node, or of `cpd`, its start. `width` is one for all axes, or a mapping by axis."""
     node = network.node(name)
     with located(network.source), located(f"node {name!r}"):
-        if (cpd := cpd or node.cpd) is None:
+        if (cpd := cpd or node.written) is None:
             raise ModelError("an input has no CPD, and so no UCPD. Choose another node.")
         if scale not in SCALES:
             raise ModelError(f'the scale {scale!r:.40} is unknown. Use "peak" or "mass".')

@@ -98,7 +98,8 @@ class ParameterisedNetwork:
 
     def __init__(self, original: Network, fixed: Collection[str], counted: Collection[str]) -> None:
         known = [*original.parameters, *original.nodes]
-        known += [f"{name}.{key}" for name, node in original.nodes.items() for key, _ in node.cpds()]
+        keys = ((name, x.as_written(key)) for name, x in original.nodes.items() for key, _ in x.cpds())
+        known += [f"{name}.{key}" for name, key in keys if key]
         for name in fixed:
             if name not in known:
                 raise ModelError(
@@ -115,7 +116,8 @@ class ParameterisedNetwork:
             changes: dict[str, Any] = {}
             count = name in counted and not node.states and node.initial != "stationary"
             for key, cpd in node.cpds():
-                is_fixed = name in fixed or f"{name}.{key}" in fixed
+                written = node.as_written(key)
+                is_fixed = name in fixed or f"{name}.{written}" in fixed or written is None
                 if isinstance(cpd, TableCpd) and len(cpd.formula_rows) < prod(cpd.shape) and not is_fixed:
                     cpd = self._table(name, key, cpd)
                 changes[key] = self._add_terms(node, key, cpd, count and prod(cpd.shape) <= MAX_COUNTED_ROWS)

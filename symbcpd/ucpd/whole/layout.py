@@ -44,6 +44,8 @@ def unified_layout(unified: Unified, layout: Layout) -> Layout:
     those could not change alone.
     """
     network = unified.network
+    for name in (name for name, node in network.nodes.items() if node.static):
+        raise ModelError(f"node {name!r} is static, so it has no UCPD in each step. Unify `model.unroll(T)`.")
     ucpds = {name: dict(_ucpds(unified, node)) for name, node in network.nodes.items()}
     every = [(key, ucpd) for by_key in ucpds.values() for key, ucpd in by_key.items()]
     has_written_start = any(key == "initial" and u.node.initial == "stationary" for key, u in every)
