@@ -55,6 +55,7 @@ Key = TypeVar("Key")
 MAX_CLAIMS = 200  # for one CPD
 _TOO_MANY = f"its rows make more than {MAX_CLAIMS} different claims, the limit"
 _FEW_CLAIMS = 20
+_FAMILY_SECONDS = 60  # each is known to be provable, and a busy machine must not make it undecided
 _MAX_MINORS = 4
 _MAX_POLES = 4
 _MAX_ROWS = 16  # of those that share a claim, tried one by one once it is refuted
@@ -126,7 +127,7 @@ def family_findings(name: str) -> tuple[Finding, ...]:
     total = f"{'Sum' if is_count else 'Integral'}({formula}, ({x}, {write(lo)}, {write(hi)})) == 1"
     inside = _between(x, lo, hi, is_count)
     return (
-        _finding(f"{name} has mass 1", decide(total, assumed)),
+        _finding(f"{name} has mass 1", decide(total, assumed, seconds=_FAMILY_SECONDS)),
         _finding(f"{name} is not negative", decide(f"{formula} >= 0", (*assumed, *inside))),
     )
 

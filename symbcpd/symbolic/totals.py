@@ -150,11 +150,11 @@ def log_total(formula: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr, is_sum: 
             return leaves.setdefault(part, argument(len(leaves)))
         return part.func(*map(generic, part.args))
 
-    integrand = Integrand(*map(generic, (formula, lo, hi)), is_sum)
+    integrand = Integrand(generic(formula), generic(lo), generic(hi), is_sum)
     return _call(LogTotal, integrand, tuple(leaves) or (sp.S.Zero,))  # SymPy's functions need an argument
 
 
-def _call(kind: type[Total], integrand: Integrand, args: tuple[sp.Basic, ...]) -> sp.Expr:
+def _call(kind: Any, integrand: Integrand, args: tuple[sp.Basic, ...]) -> sp.Expr:
     return _function(kind, integrand)(*args)
 
 
@@ -169,7 +169,8 @@ def _enclosed(total: sp.Expr, bits: int) -> arb:
     from symbcpd.quadrature.formulas import enclose_integral, enclose_sum
 
     enclose = enclose_sum if isinstance(total, sp.Sum) else enclose_integral
+    x, lo, hi = total.limits[0]
     try:
-        return enclose(total.function, *total.limits[0], math.ceil(bits * math.log10(2)), seconds=_SECONDS)
+        return enclose(total.function, x, lo, hi, math.ceil(bits * math.log10(2)), seconds=_SECONDS)
     except LimitError:
         return arb.nan()

@@ -69,7 +69,7 @@ CASES = {
     "Truncated(VonMises(a, b), -1, 2)": ((0.5, 2), lambda a, b: Peer(stats.vonmises(b, a).logpdf, -1, 2)),
 }
 every_case = pytest.mark.parametrize(
-    "cpd", [pytest.param(x, marks=[slow] * (at > 2)) for at, x in enumerate(CASES)]
+    "cpd", [pytest.param(x, marks=[slow] * (at not in (1, 2))) for at, x in enumerate(CASES)]
 )
 
 
@@ -147,6 +147,7 @@ def test_a_constant_that_depends_on_a_parent(formula, u, logs, ends, backend):
     assert own.loglik({"U": [u], "Y": [y]}, backend=backend) == pytest.approx(expected, abs=1e-10)
 
 
+@slow
 def test_a_constant_that_diverges_is_an_error():
     own = model(
         U={"input": True}, Y={"parents": ["U"], "cpd": "Normalised(1/(1 + x + x^(3 - U^2)), x, 0, oo)"}

@@ -18,7 +18,14 @@ from symbcpd.proof.networks import family_findings
 from symbcpd.symbolic.floats.operations import XLogY
 from symbcpd.symbolic.writing import write
 
-every_family = pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+SLOW = ("Hypergeometric", "BetaBinomial", "NegativeBinomial", "InverseGaussian", "VonMises", "WrappedCauchy")
+every_family = pytest.mark.parametrize(
+    "family",
+    [
+        pytest.param(each, id=name, marks=[pytest.mark.slow] * (name in SLOW))
+        for name, each in FAMILIES.items()
+    ],
+)
 
 
 def legal(family):

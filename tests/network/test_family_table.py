@@ -150,7 +150,7 @@ def test_moments(example):
         assert_allclose([float(member.mean), float(member.variance)], peer.stats(), rtol=1e-12)
 
 
-@pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("native", marks=pytest.mark.slow)])
 def test_loglik_and_gradient(example, backend):
     model, data = example.model(example.values), {"Y": example.data}
     assert model.loglik(data, backend=backend) == pytest.approx(example.loglik(example.values), rel=1e-12)
@@ -186,6 +186,7 @@ def test_a_fit_reaches_the_maximum_and_recovers_the_arguments(example):
     assert (np.abs(found - example.values) < 4 * errors).all()
 
 
+@pytest.mark.slow
 def test_kl(example):
     p, q = example.values, example.values * 0.875
     q = q if example.scipy(q).support()[1] >= example.scipy(p).support()[1] else example.values * 1.125

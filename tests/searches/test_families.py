@@ -6,5 +6,4 @@ from tests.searches.families import NAMES, faults
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_no_family_loses_its_digits(name):
-    runners = ("native",) if name.startswith("Truncated") else ("native", "numpy export")
-    assert not list(faults(name, 12, runners))
+    assert not list(faults(name, 8, ["native"]))

@@ -61,7 +61,7 @@ def Binomial() -> Family:
 
 @entry
 def BetaBinomial() -> Family:
-    n, a, b = nonnegative("n"), *positive("a b")
+    n, (a, b) = nonnegative("n"), positive("a b")
 
     def sample(draws: Draws, _: object, n: sp.Expr, a: sp.Expr, b: sp.Expr) -> sp.Expr:
         return variates.binomial_variate(draws, n, variates.logistic(variates.beta_logit(draws, a, b)))
@@ -88,7 +88,7 @@ def BetaBinomial() -> Family:
 @entry
 def Hypergeometric() -> Family:
     """The number of marked items among n that are drawn from N without replacement, of which m are marked."""
-    N, m, n = positive("N"), *nonnegative("m n")
+    N, (m, n) = positive("N"), nonnegative("m n")
     return Family(
         "Hypergeometric",
         (N, m, n),

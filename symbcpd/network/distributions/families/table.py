@@ -1,6 +1,7 @@
 """A table whose entries are built on first use, so that a model pays only for the families that it names."""
 
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import sympy as sp
 
@@ -48,13 +49,14 @@ FAMILIES = FamilyTable()
 entry = FAMILIES.entry
 
 
-def real(names: str) -> sp.Symbol:
+def real(names: str) -> Any:
+    """A symbol, or a tuple of them for several names."""
     return sp.symbols(names, real=True)
 
 
-def positive(names: str) -> sp.Symbol:
+def positive(names: str) -> Any:
     return sp.symbols(names, positive=True)
 
 
-def nonnegative(names: str) -> sp.Symbol:
+def nonnegative(names: str) -> Any:
     return sp.symbols(names, nonnegative=True)
