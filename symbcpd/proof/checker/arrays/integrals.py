@@ -138,18 +138,23 @@ def projection(checker: Checker, goal: Term, arrays: ArrayFacts, given: Term) ->
     """A Gaussian times a bounded function of w.T @ x, for this w, which is normal itself."""
     integral = VectorIntegral(arrays, goal, "Reals", MINUS_OO)
     w, t = shaped(given, arrays.statement.arrays), integral.t
+    sd = arrays.generic("sd", Term("interval", 0, OO), goal)
     if w.symbols - arrays.statement.names or shape(w) != (integral.n, ONE):
         raise Unproved("the rule needs a fixed vector of the variable's size")
 
     def of_term(part: Form) -> Term:
         matrix, centre, mass = integral.gaussian(part.powers.get(EULER, Form(0)))
         spread = sqrt(matmul(transposed(w), Term("inv", arrays.term(matrix)), w))
-        place = arrays.value(matmul(transposed(w), arrays.term(centre)) + spread * t)
+        place = arrays.value(matmul(transposed(w), arrays.term(centre)) + sd * t)
         line = arrays.value(matmul(transposed(w), integral.leg.term))
         if {*part.powers} - {EULER} or any(a.head not in _BOUNDED or k < 0 for a, k in part.factors.items()):
             raise Unproved("the rest of the integrand is not bounded")
-        body = integral.as_function(Form(1, part.factors), line, place) * Term("exp", -(t**2) / 2)
-        return mass * integral.over_t(body) / sqrt(2 * PI * arrays.determinant(matrix))
+        mean = integral.over_t(
+            integral.as_function(Form(1, part.factors), line, place) / Term("exp", t**2 / 2)
+        )
+        if any(power.head == "Pow" and sd in power.args[1].symbols for power in mean.walk()):
+            raise Unproved("its value may jump where the sd is 0")  # as nothing else that is defined can
+        return mass * arrays.substituted(mean, sd, spread) / sqrt(2 * PI * arrays.determinant(matrix))
 
     return integral.outcome(of_term)
 
