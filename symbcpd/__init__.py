@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     )
     from symbcpd.api.evaluation import Evaluation, Normaliser, evaluate, normalise
     from symbcpd.api.fit import Fit
-    from symbcpd.api.kernel import Kernel
+    from symbcpd.api.kernel import Kernel, LogLikelihoods
     from symbcpd.api.lambdify import CompiledFunction, lambdify
     from symbcpd.api.learn import Learned, learn
     from symbcpd.api.model import Model, examples, load
@@ -66,7 +66,7 @@ _HOMES = {
     ),
     "evaluation": ("Evaluation", "Normaliser", "evaluate", "normalise"),
     "fit": ("Fit",),
-    "kernel": ("Kernel",),
+    "kernel": ("Kernel", "LogLikelihoods"),
     "lambdify": ("CompiledFunction", "lambdify"),
     "learn": ("Learned", "learn"),
     "model": ("Model", "examples", "load"),
@@ -101,6 +101,7 @@ __all__ = [
     "Kernel",
     "Learned",
     "LimitError",
+    "LogLikelihoods",
     "Marginal",
     "Model",
     "ModelError",

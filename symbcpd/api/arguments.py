@@ -39,6 +39,7 @@ class Compiling(TypedDict, total=False):
     observed: Names
     threads: int | None
     backend: str | None
+    likelihoods: Names
 
 
 class Estimating(TypedDict, total=False):

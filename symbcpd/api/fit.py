@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symbcpd.api.arguments import Compiling, optional, whole
+from symbcpd.api.arguments import Compiling, names_of, optional, whole
 from symbcpd.api.display import Displayed, drawn, frame
 from symbcpd.api.results import EstimatedLoglik, Loglik, TotalLoglik
 from symbcpd.caching import cached_property
@@ -22,6 +22,7 @@ from symbcpd.kernels.runners import fastest_backend
 from symbcpd.learning import fitting
 from symbcpd.learning.optimise.objective import FitOptions
 from symbcpd.network.layout import Layout, plain
+from symbcpd.network.likelihoods import given_as_likelihoods, with_likelihoods
 from symbcpd.progress import waiting
 from symbcpd.report.document import Block, Chart, DocumentTable, Items, Paragraph, Series
 from symbcpd.report.updates import update_blocks
@@ -76,7 +77,7 @@ class Fit(Displayed):
     @property
     def bic(self) -> float:
         """Schwarz's criterion, `dimension` log n - 2 `loglik`, for the n rows that observe some node."""
-        data, nodes = self._estimate.problem.data, self._origin.network.nodes
+        data, nodes = self._estimate.problem.data, self._estimate.problem.model.original.nodes
         seen = np.zeros(data.rows, bool)
         for name, column in data.columns.items():
             if not nodes[name].input:
@@ -205,9 +206,11 @@ def fit(model: "Model", data: Any, lengths: Any, given: FitOptions, compiling: C
             tiered=not compiling.get("backend"),
         ),
     )
-    rows = read(model.network, data, lengths, compiling.get("observed"))
+    supplied = {*given_as_likelihoods(data), *(names_of(compiling.get("likelihoods")) or ())}
+    network = with_likelihoods(model.network, tuple(sorted(supplied)))
+    rows = read(network, data, lengths, compiling.get("observed"))
     with located(model.network.source), waiting("Fitting"):
-        found = Fit(model, fitting.fit(model.network, rows, options))
+        found = Fit(model, fitting.fit(network, rows, options))
     for note in found.notes:
         warnings.warn(note, ModelWarning, stacklevel=4)
     return found

@@ -2,8 +2,9 @@
 
 import os
 import pathlib
-from functools import partial
-from typing import TYPE_CHECKING, Any, Unpack
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from symbcpd.api.shortcuts import Shortcuts
 from symbcpd.api.stream import Stream
 from symbcpd.caching import cached_property
 from symbcpd.errors import DataError, Error, LimitError, ModelError
-from symbcpd.formats.data import DataReader
+from symbcpd.formats.data import DataReader, UndeclaredLikelihoods
 from symbcpd.formats.evidence import EvidenceReader
 from symbcpd.inference.core.description import Recursions
 from symbcpd.inference.core.engine import ExactEngine, OnlineFilter
@@ -33,15 +34,40 @@ from symbcpd.inference.dispatch import Dispatcher, EstimateOptions, estimator_fo
 from symbcpd.inference.hybrid.options import DEFAULTS, options_of
 from symbcpd.network.ancestry import guess_observed
 from symbcpd.network.graph import Network
+from symbcpd.network.likelihoods import LogLikelihoods as LogLikelihoods
+from symbcpd.network.likelihoods import (
+    given_as_likelihoods,
+    weighed_by,
+    with_likelihoods,
+    without_likelihoods,
+)
 from symbcpd.network.observations import Observations
 from symbcpd.progress import waiting
 
 if TYPE_CHECKING:
     from symbcpd.inference.sampling.sampler import Sampler
 
+Question = TypeVar("Question", bound=Callable[..., Any])
+
 _BACKENDS = (None, "native", "numpy")
 _MAX_PREDICTED = 10**7
 _NO_OPTIONS = EstimateOptions()
+
+
+def _taking_likelihoods(question: Question) -> Question:
+    """Data that holds `LogLikelihoods` goes to a kernel that is compiled for them."""
+
+    @wraps(question)
+    def ask(self: "Kernel", data: Any, *args: Any, **options: Any) -> Any:
+        try:
+            return question(self, data, *args, **options)
+        except UndeclaredLikelihoods:
+            names = (*self._likelihoods, *given_as_likelihoods(data))
+        if names not in self._variants:
+            self._variants[names] = Kernel(*self._arguments, names)
+        return question(self._variants[names], data, *args, **options)
+
+    return cast(Question, ask)
 
 
 @checked
@@ -52,7 +78,7 @@ class Kernel:
     The methods share these arguments:
 
     - `data`: a mapping from node to column, a data frame, or the path of a CSV or Parquet file. None and NaN
-      are missing values, and are summed or integrated out.
+      are missing values, and are summed or integrated out. A finite node's column may be `LogLikelihoods`.
     - `lengths`: the number of steps in each sequence, if the rows hold several.
     - `exact`: compute in rationals. Parameters that have no value stay symbols in the result.
     - `method`: an approximate method to use even where there is an exact one: "grid", "particles"
@@ -71,13 +97,16 @@ class Kernel:
         threads: int | None = None,
         backend: str | None = None,
         method: str | None = None,
+        likelihoods: Names = None,
     ) -> None:
         if backend not in _BACKENDS:
             raise Error(
                 f"there is no backend {backend!r:.80}. Choose 'native' or 'numpy', or pass exact=True."
             )
-        self.network = network
-        self.observed = names_of(observed)
+        self.observed, self._likelihoods = names_of(observed), names_of(likelihoods) or ()
+        self._arguments = network, self.observed, threads, backend, method
+        self._variants: dict[tuple[str, ...], Kernel] = {}
+        self.network = network = with_likelihoods(network, self._likelihoods)
         self._inputs = sum(node.input for node in network.nodes.values())
         self._settings = Settings(backend, optional(threads, "threads", 1), tiered=backend is None)
         self._reader = DataReader(network, self.observed)
@@ -86,6 +115,7 @@ class Kernel:
         self._method = _checked({"method": method}).method
         self._shortcut = Shortcuts(self._reader, self._engines).ask if method is None else lambda *_: None
 
+    @_taking_likelihoods
     def loglik(self, data: Any, lengths: Any = None, **options: Unpack[Inferring]) -> Any:
         """The log-likelihood log p(y_1..T), summed over sequences; -inf if the data is impossible.
 
@@ -108,6 +138,7 @@ class Kernel:
         _, answer = self._engines.ask(lambda engine: engine.loglik(rows), rows, chosen, is_static)
         return loglik_of(answer, len(rows.lengths))
 
+    @_taking_likelihoods
     def filter(
         self, data: Any, lengths: Any = None, *, nodes: Names = None, **options: Unpack[Inferring]
     ) -> Posterior:
@@ -128,6 +159,7 @@ class Kernel:
         found = self._engines.ask(lambda engine: engine.filter(rows, names), rows, self._options(options))
         return posterior_of(self.network, *found, rows)
 
+    @_taking_likelihoods
     def smooth(
         self,
         data: Any,
@@ -155,6 +187,7 @@ class Kernel:
         )
         return posterior_of(self.network, *found, rows)
 
+    @_taking_likelihoods
     def viterbi(self, data: Any, lengths: Any = None, *, exact: bool = False) -> Path:
         """The joint path x_1..T of all hidden nodes that maximises p(x_1..T, y_1..T).
 
@@ -171,6 +204,7 @@ class Kernel:
         engine, rows = self._exact_engine(data, lengths, exact)
         return Path(self.network, engine.name, engine.viterbi(rows), rows)
 
+    @_taking_likelihoods
     def predict(
         self,
         data: Any,
@@ -201,6 +235,7 @@ class Kernel:
         )
         return posterior_of(self.network, *found, rows.future(steps))
 
+    @_taking_likelihoods
     def pairwise(
         self, data: Any, lengths: Any = None, *, nodes: Names = None, exact: bool = False
     ) -> Posterior:
@@ -218,6 +253,7 @@ class Kernel:
         engine, rows = self._exact_engine(data, lengths, exact)
         return Posterior(self.network, engine.name, engine.pairwise(rows, names_of(nodes)), rows.pairs())
 
+    @_taking_likelihoods
     def sample_paths(
         self,
         data: Any,
@@ -240,6 +276,7 @@ class Kernel:
         name, answer = self._engines.sample_paths(rows, count, seed, particles)
         return (EstimatedPaths if answer.accuracy else Paths)(self.network, name, answer, rows)
 
+    @_taking_likelihoods
     def gradient(self, data: Any, lengths: Any = None, *, method: str | None = None) -> Gradient:
         """The score d log p(y_1..T) / d theta for each declared parameter theta, without finite differences.
 
@@ -270,7 +307,9 @@ class Kernel:
         from symbcpd.inference.sampling.sampler import Sampler
 
         steps, sequences = whole(steps, "steps", 1), whole(sequences, "sequences", 1)
-        self._sampler = self._sampler or Sampler(self.network, self._settings.backend, self._settings.threads)
+        self._sampler = self._sampler or Sampler(
+            without_likelihoods(self.network), self._settings.backend, self._settings.threads
+        )
         return sample(self._sampler, steps, sequences, seed, inputs)
 
     def query(self, nodes: Any = None, evidence: Any = None, **options: Unpack[Querying]) -> Beliefs:
@@ -380,18 +419,15 @@ class Kernel:
 
     def _assumed_observed(self) -> tuple[str, ...]:
         """The observed nodes, for questions that come without data."""
-        if self.observed is None:
+        if self.observed is None and not self._likelihoods:
             return guess_observed(self.network)
-        return tuple(name for name, node in self.network.nodes.items() if node.input or name in self.observed)
+        listed = {*(self.observed or ())}.difference(self._likelihoods)
+        return tuple(
+            name for name, x in self.network.nodes.items() if x.input or name in listed or weighed_by(x)
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Kernel, (
-            self.network,
-            self.observed,
-            self._settings.threads,
-            self._settings.backend,
-            self._method,
-        )
+        return Kernel, (*self._arguments, self._likelihoods)
 
     def __repr__(self) -> str:
         observed = "the data's columns" if self.observed is None else ", ".join(self.observed) or "nothing"

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from symbcpd.inference.core.description import Recursions
 
 
+_DEFAULT_KERNEL = (None,) * 5
 _COMPILING = frozenset(Compiling.__annotations__)
 
 
@@ -219,14 +220,18 @@ class Model:
         threads: int | None = None,
         backend: str | None = None,
         method: str | None = None,
+        likelihoods: Names = None,
     ) -> "Kernel":
         """A `Kernel`: the methods of inference for one choice of `observed` nodes, with streams and export.
 
         `backend` is "native" for machine code or "numpy"; by default a small job starts on NumPy, and all
         else is compiled. A large job is shared among `threads`, by default one for each core. `method`, such
-        as "ekf", is an approximate method for all its questions and its export.
+        as "ekf", is an approximate method for all its questions and its export. `likelihoods` names the
+        finite nodes whose columns are `LogLikelihoods`, which a stream or an export must know beforehand.
         """
-        if (key := (names_of(observed), threads, backend, method)) not in self._kernels:
+        if (
+            key := (names_of(observed), threads, backend, method, names_of(likelihoods))
+        ) not in self._kernels:
             with collection_paused():
                 from symbcpd.api.kernel import Kernel
 
@@ -235,7 +240,7 @@ class Model:
 
     def _ask(self, question: str, *args: Any, **options: Any) -> Any:
         """Call a method of the kernel that the `Compiling` keywords among `options` choose."""
-        kernel = self._kernels.get((None, None, None, None))
+        kernel = self._kernels.get(_DEFAULT_KERNEL)
         if kernel is None or not _COMPILING.isdisjoint(options):
             kernel = self.compile(**{name: options.pop(name) for name in _COMPILING.intersection(options)})
         return getattr(kernel, question)(*args, **options)

@@ -25,6 +25,9 @@ def configure(parser: argparse.ArgumentParser, command: str) -> None:
     add_list(what, "--observed", "NODE", "the nodes that the recursions take as data")
     what.add_argument("--cpd", metavar="NODE", help="export this node's CPD instead")
     what.add_argument("--ucpd", metavar="NODE", help="export this node's UCPD instead")
+    add_list(
+        parser, "--likelihoods", "NODE", "finite nodes for whose states the caller gives log-likelihoods"
+    )
     add("--width", help="the sd of the UCPD's bumps; a name makes it a parameter")
     add("--scale", choices=["peak", "mass"], help="what the UCPD matches (default peak)")
     add("--method", choices=["ekf", "ukf"], help="export an extended or unscented Kalman filter")
@@ -50,7 +53,11 @@ def _export(args: argparse.Namespace) -> None:
         subject: Any = symbcpd.unify(model, args.ucpd, args.width, args.scale or "peak")
     else:
         subject = (
-            model.compile(names_in(args.observed, model.nodes), method=args.method)
+            model.compile(
+                names_in(args.observed, model.nodes),
+                method=args.method,
+                likelihoods=names_in(args.likelihoods, model.nodes),
+            )
             if args.cpd is None
             else model[args.cpd]
         )

@@ -14,6 +14,7 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import LimitError, located
+from symbcpd.export.gradient import ChainRule, StationaryStart, chain_rule
 from symbcpd.export.library import FAULT, Argument, Coefficients
 from symbcpd.export.validity import Checks
 from symbcpd.inference.core.coefficients import Coefficient, row_formulas
@@ -29,6 +30,7 @@ from symbcpd.kernels.ir.program import (
     Tensor,
     While,
     constant,
+    lets,
     mentioned,
     where,
 )
@@ -56,9 +58,11 @@ def derive_coefficients(
     programs: Iterable[Program],
     single: bool = False,
     prelude: Sequence[Statement] = (),
-) -> Coefficients:
-    """Derive the parameters of `programs`. `network` has trial values, and `written` the user's.
+    gradients: Collection[Tensor] = (),
+) -> tuple[Coefficients, ChainRule]:
+    """Derive the parameters of `programs`, and the chain rule back from these `gradients` in them.
 
+    `network` has trial values, and `written` the user's.
     With `single`, the checks allow for the rounding of float32. The `prelude` derives further parameters.
     """
     deriver = _Deriver(network, written.parameters, single)
@@ -77,11 +81,14 @@ def derive_coefficients(
     used = mentioned(body)
     arguments = [each for each in deriver.arguments.values() if each.tensor in used]
     deriver.checks.of_network(network, arguments)
+    rule = chain_rule(body, arguments, deriver.starts.values(), gradients) if gradients else ChainRule([], [])
+    body += rule.kept
     parameters = [*(each.tensor for each in arguments), *deriver.constants]
     filled = () if prelude else (each.tensor for each in known.values() if each.name in deriver.done)
-    outputs = dict.fromkeys([*needed, *filled])
+    outputs = dict.fromkeys([*needed, *filled, *(each.out.tensor for each in rule.kept)])
     program = Program(name="prepare", parameters=parameters, body=body, outputs=[*(outputs | {FAULT: None})])
-    return Coefficients(arguments, deriver.constants, program, deriver.checks.faults, _names(known.values()))
+    names = _names(known.values())
+    return Coefficients(arguments, deriver.constants, program, deriver.checks.faults, names), rule
 
 
 def _names(coefficients: Iterable[Coefficient]) -> dict[Tensor, str]:
@@ -123,7 +130,7 @@ class _Deriver:
         self.constants: dict[Tensor, np.ndarray] = {}
         self.arguments: dict[str, Argument] = {}
         self._parameters: dict[sp.Expr, Tensor] = {}
-        self._stationary: dict[str, Tensor] = {}
+        self.starts: dict[str, StationaryStart] = {}
         for name, parameter in network.parameters.items():
             trial, value = to_floats(np.asarray(parameter.value)), defaults[name].value
             tensor = self._parameters[parameter.symbol] = Tensor(f"parameter {name}", parameter.shape)
@@ -231,17 +238,18 @@ class _Deriver:
     def _fill_start(self, out: Entry, name: str) -> None:
         """Fill `out` with the stationary distribution of its last axis, given the others."""
         block, chain = self.block, chain_of(self.network, name, floats=True)
-        if (key := chain.group[0].name) not in self._stationary:
+        if (key := chain.group[0].name) not in self.starts:
             with located(f"node {name!r}"):
-                self._stationary[key] = self._solve_stationary(chain)
+                self.starts[key] = self._solve_stationary(chain)
         axes, shape = out.index, chain.stationary.shape
         place = sum(axis * prod(shape[at + 1 :]) for at, axis in enumerate(axes))
         rest = Axis("rest", prod(shape[len(axes) :]))
-        joint = block.let("joint", axes, self._stationary[key][place + rest], "sum")
+        joint = block.let("joint", axes, self.starts[key].law[place + rest], "sum")
         total = block.let("total", axes[:-1], joint, "sum")
         block.set(out, where(less(0, total), joint / total, sp.Rational(1, axes[-1].size)))
+        self.starts[key].marginals.append([*lets(block.statements[-3:])])
 
-    def _solve_stationary(self, chain: Chain) -> Tensor:
+    def _solve_stationary(self, chain: Chain) -> StationaryStart:
         """The stationary distribution, by squaring the transition matrix, in which nothing is subtracted."""
         block, count, key = self.block, chain.stationary.size, chain.group[0].name
         if count > MAX_STATIONARY_STATES:
@@ -253,13 +261,14 @@ class _Deriver:
         i, j, k, new = Axis("i", count), Axis("j", count), Axis("k", count), Axis("new", prod(sizes))
         states = np.indices([*chain.stationary.shape, *sizes]).reshape(-1, count, new.size)
         place = constant(f"states with {key}", states)
-        probability = sp.S.One
+        probability, tables = sp.S.One, []
         for node, axes in zip(chain.group, chain.axes, strict=True):
             cpd: Any = node.cpd
             finite = (*cpd.finite, cpd.variable)
             table = Coefficient(f"cpd {node.name}", finite, row_formulas(cpd), self.network.values)
             transition = Tensor(f"transition {node.name}", table.shape)
             self._fill(table, whole(transition))
+            tables.append(transition)
             probability *= transition[tuple(place[at, i, new] for at in axes)]
         arrives = sp.Eq(sp.Mod(i * new.size + new, count, evaluate=False), j, evaluate=False)
         step = block.let("step", (i, j), where(arrives, probability, 0), "sum")
@@ -272,7 +281,8 @@ class _Deriver:
         is_reached_from_all = block.let("least", (j,), power, "min")
         fault = f"node {key!r} has no single stationary start: some states never reach others"
         self.checks.require(less(0, block.let("most", (), is_reached_from_all, "max")), fault)
-        return block.let("stationary", (j,), power.tensor[0, j]).tensor
+        law = block.let("stationary", (j,), power.tensor[0, j])
+        return StationaryStart(chain, tables, step.tensor, law.tensor, [])
 
 
 def _corner(part: tuple[slice, ...], formula: sp.Expr, shape: tuple[int, ...]) -> tuple[Any, ...] | None:

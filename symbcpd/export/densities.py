@@ -150,7 +150,7 @@ class _Density:
             title=title,
             formulas=[formula],
             routines=routines,
-            coefficients=derive_coefficients(self._problem.network, self._written, known, programs),
+            coefficients=derive_coefficients(self._problem.network, self._written, known, programs)[0],
             columns=columns,
             example=Example(self.data, {}, outputs),
             pointwise=True,

@@ -24,6 +24,7 @@ from symbcpd.network.constraints import bound
 from symbcpd.network.cpds import Formulas
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.graph import Network, Node
+from symbcpd.network.likelihoods import without_likelihoods
 from symbcpd.network.linear_gaussian import is_gaussian
 from symbcpd.network.observations import MISSING
 from symbcpd.symbolic.numbers import substitute, symbolic
@@ -73,8 +74,14 @@ def started_at_means(network: Network, names: Iterable[str]) -> Network:
 
 def draw_data(network: Network, columns: Iterable[Column], rows: int) -> dict[str, np.ndarray]:
     """A sample of the columns. In its last row but one, a value is missing in each column that allows it."""
-    sample, data = _sample(network, rows), {}
+    sample, data = _sample(without_likelihoods(network), rows), {}
     for column in columns:
+        if column.is_loglik:
+            data[column.label] = (
+                -np.random.default_rng(0).exponential(size=(rows, column.tensor.size)).round(2)
+            )
+            data[column.label][rows - 2 : rows - 1] = np.nan
+            continue
         values = data[column.label] = sample[column.label]
         if column.incomplete and rows > 2:
             values[(rows - 2, *[0] * (values.ndim - 1))] = MISSING if column.states else np.nan

@@ -12,7 +12,7 @@ from symbcpd.errors import LimitError
 from symbcpd.export.library import SUMMARIES, Derivation, Features, Output, Routine, Stepper, with_outputs
 from symbcpd.export.noise import NoiseGuards
 from symbcpd.export.single import compensated, in_single
-from symbcpd.inference.core.problem import Situation, axis_of
+from symbcpd.inference.core.problem import Situation, axis_of, column_of
 from symbcpd.inference.discrete.description import recursions
 from symbcpd.inference.discrete.fallbacks import semirings_for
 from symbcpd.inference.discrete.plan.planner import Problem, build_problem
@@ -30,6 +30,7 @@ from symbcpd.kernels.ir.program import Entry, Program, Tensor
 from symbcpd.kernels.ir.tensors import Scope, axes_of
 from symbcpd.network.ancestry import beyond_finite
 from symbcpd.network.graph import Network
+from symbcpd.network.likelihoods import weighed_by
 from symbcpd.symbolic.floats.operations import LogAddExp
 
 _EXAMPLE_STEPS = 8
@@ -124,7 +125,8 @@ def finite_recursions(network: Network, observed: tuple[str, ...], features: Fea
         resuming = replace(programs.stepping(plan, safest, scopes, 1, resume=True), name="step resuming")
         carried = safest.message(plan.carried).tensors
         stepper = Stepper(len(plan.first), opening, resuming, carried, posteriors(1))
-    coefficients = tuple(each.tensor for each in problem.coefficients.values())
+    supplied = (column_of(node) for node in network.nodes.values() if weighed_by(node))
+    differentiated = (*(each.tensor for each in problem.coefficients.values()), *supplied)
     factors = (each for step in plan.steps for each in step.factors)
     sparse: list[Any] = [each for each in factors if each.support is not None]
     unread: Any = None  # The equations are only printed.
@@ -143,7 +145,7 @@ def finite_recursions(network: Network, observed: tuple[str, ...], features: Fea
         constants=_thresholds(features.is_single),
         arithmetic=_GUARD + _NOISE * bool(noise.guarded),
         stepper=stepper,
-        gradient=attempts(programs.gradient, coefficients) if features.gradient else [],
+        gradient=attempts(programs.gradient, differentiated) if features.differentiates else [],
         zeros={each.probability.tensor: each.support.tensor.values == 0 for each in sparse},
         coefficients=noise.coefficients,
         incomplete=problem.situation.incomplete,

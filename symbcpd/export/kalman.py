@@ -91,7 +91,7 @@ def by_qr(network: Network, observed: tuple[str, ...], places: Sequence[programs
 
 def kalman_recursions(network: Network, observed: tuple[str, ...], features: Features) -> Derivation:
     """For a network whose hidden nodes are all linear-Gaussian. Any other that is random is refused."""
-    division, problem, hidden = _problem(with_start_open(network), observed, features.gradient)
+    division, problem, hidden = _problem(with_start_open(network), observed, features.differentiates)
     nodes, system, found = network.nodes, problem.plan, problem.coefficients
     places = tuple(tuple(system.positions(((name, 0),))) for name in hidden)
 
@@ -125,9 +125,9 @@ def kalman_recursions(network: Network, observed: tuple[str, ...], features: Fea
         arithmetic=_ARITHMETIC,
         constants=_THRESHOLDS,
         stepper=stepper,
-        gradient=[_gradient(problem, mode)] if features.gradient else [],
+        gradient=[_gradient(problem, mode)] if features.differentiates else [],
         max_shrinkage=MOST_SHRINKAGE,
-        gradient_checks=exported[2].attempts if features.gradient else (),
+        gradient_check=with_outputs(exported[2].attempts[0], "smoother check", []),
         coefficients={key: replace(each, values=network.values) for key, each in found.items()},
         incomplete=problem.situation.incomplete,
         references={each.name: each.attempts[0] for each in routines(Mode(brief=True, precise=True))},

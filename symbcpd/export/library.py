@@ -12,6 +12,7 @@ from symbcpd.inference.core.problem import column_of
 from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.kernels.ir.program import Program, Statement, Tensor
 from symbcpd.network.distributions.record import Kind
+from symbcpd.network.likelihoods import weighed_by
 from symbcpd.network.variables import Variable
 from symbcpd.symbolic.reader import suggestion
 
@@ -23,6 +24,7 @@ SUMMARIES = {
     "loglik": "The log-likelihood of one sequence.",
     "filter": "The log-likelihood, and each step's posteriors given the steps up to it.",
     "smooth": "The log-likelihood, and each step's posteriors given all steps.",
+    "gradient": "The log-likelihood, and its derivative in each parameter, by the backward recursion.",
 }
 FAULT = Tensor("fault")
 """An output of `Coefficients.program`: 0 for valid parameters, and else a place in `faults`, from 1."""
@@ -48,9 +50,13 @@ class Column(NamedTuple):
     kind: Kind
     states: Sequence[object] = ()
     incomplete: bool = False
+    is_loglik: bool = False
+    """Whether a step has a log-likelihood for each of the node's `states`, in place of its value."""
 
 
 def as_column(variable: Variable, incomplete: bool = False) -> Column:
+    if node := weighed_by(variable):
+        return Column(node.name, column_of(variable), "continuous", node.shown_states, incomplete, True)
     states = variable.shown_states if variable.states else ()
     return Column(variable.name, column_of(variable), variable.kind, states, incomplete)
 
@@ -131,10 +137,12 @@ class Routines:
     """A paragraph on how they keep their numbers in range."""
     stepper: Stepper | None = None
     gradient: Sequence[Program] = ()
-    """Attempts at the log-likelihood that also give its gradient in the coefficients."""
+    """Attempts at the log-likelihood that also give its gradient: from an engine, in the coefficients; and in
+    a library, its `derivatives`."""
+    gradient_check: Program | None = None
+    """If there is one, the attempts' last output is `SHRINKAGE`. Unless that is below `max_shrinkage`, the
+    gradient holds only if this program's log-likelihood is finite."""
     max_shrinkage: int = 0
-    """If not 0: where their last output is past this, the gradient holds only if `gradient_checks` pass."""
-    gradient_checks: Sequence[Program] = ()
     zeros: Mapping[Tensor, np.ndarray] = field(default_factory=dict)
     """For each coefficient whose zeros compiled code may skip, where they are."""
     constants: Mapping[float, tuple[str, str]] = field(default_factory=dict)
@@ -146,23 +154,22 @@ class Routines:
     def programs(self) -> list[Program]:
         stepping = [self.stepper.opening, self.stepper.resuming] if self.stepper else []
         attempts = (each for routine in self.routines for each in routine.attempts)
-        found = (*attempts, *stepping, *self.gradient, *self.gradient_checks)
+        found = (*attempts, *stepping, *self.gradient, *filter(None, [self.gradient_check]))
         return list({each.name: each for each in found}.values())
 
     @property
     def function_names(self) -> list[str]:
-        return [*(each.name for each in self.routines), *["step"] * bool(self.stepper)]
+        return [*(each.name for each in self.routines), *["step"] * bool(self.stepper), "gradient"]
 
     def only(self, features: "Features") -> Self:
         """Without the functions that were not asked for. It is an error to ask for one that is not here."""
         features.check(self.function_names)
-        is_differentiated = features.wants("loglik", "gradient")
         return replace(
             self,
             routines=[each for each in self.routines if features.wants(each.name)],
             stepper=self.stepper if features.wants("step") else None,
-            gradient=self.gradient if is_differentiated else (),
-            gradient_checks=self.gradient_checks if is_differentiated else (),
+            gradient=self.gradient if features.differentiates else (),
+            gradient_check=self.gradient_check if features.differentiates else None,
         )
 
 
@@ -193,11 +200,18 @@ class ExportLibrary(Routines):
     pointwise: bool = False
     """Whether it is a density, which has a value for each row of the data and no log-likelihood."""
     dtype: str = "float64"
+    derivatives: Sequence[Output] = ()
+    """The results of `gradient`: one for each argument, and then for each column of log-likelihoods."""
+
+    @property
+    def function_names(self) -> list[str]:
+        return [each for each in super().function_names if each != "gradient" or not self.pointwise]
 
     def only(self, features: "Features") -> Self:
         kept = super().only(features)
-        logliks = {name: each for name, each in self.example.logliks.items() if features.wants(name)}
-        outputs = {name: each for name, each in self.example.outputs.items() if features.wants(name)}
+        wanted = {name for name in self.example.outputs if features.wants(name) or name == "gradient"}
+        logliks = {name: each for name, each in self.example.logliks.items() if name in wanted}
+        outputs = {name: each for name, each in self.example.outputs.items() if name in wanted}
         return replace(
             kept, dtype=features.dtype, example=self.example._replace(logliks=logliks, outputs=outputs)
         )
@@ -213,6 +227,8 @@ class ExportLibrary(Routines):
             noun = "whole number" if each.kind == "count" else "number"
             value = f"{each.tensor.size} {noun}s" if each.tensor.shape else f"a {noun}"
             value, marker = (f"a position in {list(each.states)}", -1) if each.states else (value, "NaN")
+            if each.is_loglik:
+                value, marker = f"the log-likelihood of each of {list(each.states)}", "all NaN"
             yield f" {name_of(each)}: {value}" + f", or {marker} if it is missing" * each.incomplete
 
 
@@ -221,7 +237,8 @@ class Features(NamedTuple):
 
     step: bool = False
     """A `Stepper`."""
-    gradient: bool = False
+    autodiff: bool = False
+    """Whether `loglik` needs `gradient`, as its derivative under the target's automatic differentiation."""
     compiled: bool = False
     """Whether its loops are cheap, so that a fast path is worth the lines that it adds."""
     functions: tuple[str, ...] | None = None
@@ -231,6 +248,10 @@ class Features(NamedTuple):
     @property
     def is_single(self) -> bool:
         return self.dtype == "float32"
+
+    @property
+    def differentiates(self) -> bool:
+        return self.wants("gradient", *["loglik"] * self.autodiff)
 
     def wants(self, *names: str) -> bool:
         """Whether any of these functions is wanted."""

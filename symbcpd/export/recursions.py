@@ -8,6 +8,7 @@ from symbcpd.errors import Error, ModelError, located
 from symbcpd.export.coefficients import derive_coefficients
 from symbcpd.export.examples import draw_data, evaluate, started_at_means, with_trial_values
 from symbcpd.export.finite import finite_recursions
+from symbcpd.export.gradient import with_gradient
 from symbcpd.export.kalman import kalman_recursions
 from symbcpd.export.library import (
     Column,
@@ -29,6 +30,7 @@ from symbcpd.inference.kalman.recognition import divide
 from symbcpd.inference.nonlinear.method import BROKEN
 from symbcpd.network.cpds import Formulas
 from symbcpd.network.graph import Network
+from symbcpd.network.likelihoods import weighed_by
 
 _MAX_LISTED = 8  # distributions of one CPD
 
@@ -60,23 +62,26 @@ def recursions_library(
     taken = {tensor for program in found.programs for tensor in program.inputs}
     columns = [as_column(network.nodes[name], incomplete=name in found.incomplete) for name in observed]
     columns = [column for column in columns if {column.tensor, now(column.tensor)} & taken]
-    return ExportLibrary(
+    gradients = [each for program in found.gradient[:1] for each in program.outputs[1:]]
+    coefficients, rule = derive_coefficients(
+        network, written, found.coefficients, found.programs, features.is_single, found.prelude, gradients
+    )
+    library = ExportLibrary(
         **{each.name: getattr(found, each.name) for each in fields(Routines)},
         title=network.title or ("A Gaussian filter" if gaussian else "Forward and backward recursions"),
-        coefficients=derive_coefficients(
-            network, written, found.coefficients, found.programs, features.is_single, found.prelude
-        ),
+        coefficients=coefficients,
         columns=columns,
         example=_example(
             started_at_means(network, gaussian), found, columns, whole.routines[:2][-1], features.dtype
         ),
     )
+    return with_gradient(library, rule) if found.gradient else library
 
 
 def _cpds(network: Network) -> Iterator[str]:
     """A line of text for each CPD that is a few formulas."""
     for node in network.nodes.values():
-        is_short = (node.size or 1) < MANY
+        is_short = (node.size or 1) < MANY and not weighed_by(node)
         if is_short and isinstance(node.cpd, Formulas) and len(node.cpd.distributions) <= _MAX_LISTED:
             yield f"{node.name} follows {' or '.join(map(str, node.cpd.distributions))}"
 

@@ -6,6 +6,7 @@ own much longer ones, if at its values they pass one test on rounding. The expor
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import sympy as sp
@@ -26,13 +27,14 @@ from symbcpd.export.single import compensated
 from symbcpd.inference.core.problem import Situation
 from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.inference.kalman.recognition import is_nearly_singular
+from symbcpd.inference.kalman.rounding import SHRINKAGE
 from symbcpd.inference.nonlinear import programs
 from symbcpd.inference.nonlinear.arrays import Style
 from symbcpd.inference.nonlinear.programs import Forward
 from symbcpd.inference.nonlinear.recognition import divide
 from symbcpd.inference.nonlinear.state_space import Case, Problem, StateSpace, build_problem
 from symbcpd.inference.nonlinear.step import Mode
-from symbcpd.kernels.ir.program import Entry, lets
+from symbcpd.kernels.ir.program import Entry, Let, Program, lets
 from symbcpd.kernels.runners import prepare
 from symbcpd.network.graph import Network
 
@@ -93,7 +95,7 @@ def short_recursions(
 
     paths = path_outputs(nodes, hidden, places)
     asked = {"loglik": [], "filter": moments, "smooth": moments} | ({} if method else {"viterbi": paths})
-    features.check([*asked, *["step"] * features.step, *["gradient"] * features.gradient])
+    features.check([*asked, *["step"] * features.step, "gradient"])
     given = [as_column(nodes[name]) for name, _ in space.columns if name not in incomplete]
     stepper, prelude, own = ShortStep.stepper(
         space, mode, is_tested, spans, moment_outputs(nodes, hidden, places, 1), given
@@ -111,7 +113,8 @@ def short_recursions(
         arithmetic=_FACTORED + (_ESTIMATED.format(_FILTERS[method]) if method else _TESTED * is_tested),
         stepper=stepper if features.step else None,
         prelude=prelude if features.step and features.wants("step") else (),
-        gradient=[programs.gradient(space, mode)] if features.gradient else [],
+        gradient=[_gradient(space, mode, features)] if features.differentiates else [],
+        gradient_check=routine("loglik", []).attempts[0] if is_tested and features.differentiates else None,
         constants=ShortStep.constants(features.dtype),
         headings=headings,
         coefficients=problem.coefficients,
@@ -120,6 +123,15 @@ def short_recursions(
         in_doubles=None if method else by_qr(network, observed, places),
         example_steps=space.history + _EXAMPLE_STEPS,
     )
+
+
+def _gradient(space: StateSpace, mode: Mode, features: Features) -> Program:
+    """It has no test on rounding of its own, so no `SHRINKAGE` spares it that of `loglik`."""
+    program = programs.gradient(space, mode)
+    program = replace(
+        program, body=[*program.body, Let(SHRINKAGE[()], 0)], outputs=[*program.outputs, SHRINKAGE]
+    )
+    return compensated(program) if features.is_single else program
 
 
 def needs_no_safeguards(network: Network, observed: tuple[str, ...]) -> bool:

@@ -15,13 +15,18 @@ from symbcpd.formats.index import index_of
 from symbcpd.formats.tables import DataTable, as_array, from_memory
 from symbcpd.formats.times.streams import check_follows
 from symbcpd.formats.times.timeline import in_time_order
-from symbcpd.formats.values import CellError, Encoded, Encoder, NumberEncoder, StateEncoder
+from symbcpd.formats.values import CellError, Encoded, Encoder, LoglikEncoder, NumberEncoder, StateEncoder
 from symbcpd.network.graph import STEP, Network, Node
+from symbcpd.network.likelihoods import LogLikelihoods, weighed_by
 from symbcpd.network.observations import MISSING, Observations, name_row
 
 Grouping = tuple[np.ndarray, list[Hashable], np.ndarray | None]
 
 _LAYOUTS_KEPT = 64  # Remembering them reads a short table in 6 µs, for 10.
+
+
+class UndeclaredLikelihoods(DataError):
+    """The data has `LogLikelihoods` for a node whose values the reader expects."""
 
 
 def read(
@@ -46,6 +51,8 @@ class DataReader:
         self._network, self._stacked = network, stacked
         self._inputs = [name for name, node in network.declared.items() if node.input]
         self._constant = [name for name in self._inputs if network.nodes[name].static]
+        self._children = {own.name: name for name, node in network.nodes.items() if (own := weighed_by(node))}
+        """For each node whose column holds log-likelihoods, the node that stands for those."""
         listed = [observed] if isinstance(observed, str) else list(() if observed is None else observed)
         for name in listed:
             if not isinstance(name, str) or name not in network.nodes:
@@ -53,9 +60,9 @@ class DataReader:
                     f"observed lists {show(name)}, which is no node. Choose from {listing(network.nodes)}."
                 )
         sizes = {name: node.size for name, node in network.declared.items()}
-        self._matcher = HeaderMatcher(
-            sizes, sizes.keys() & {*listed, *self._inputs}, settled=observed is not None
-        )
+        sizes |= {name: sizes.pop(child) for name, child in self._children.items()}
+        required = {*listed, *self._inputs, *self._children} & sizes.keys()
+        self._matcher = HeaderMatcher(sizes, required, settled=observed is not None)
         self._layouts: dict[Hashable, ColumnLayout] = {}
         self._encoders: dict[str, Encoder] = {}
 
@@ -78,7 +85,7 @@ class DataReader:
         """One time step, as a mapping from node to value. A node that is left out is missing in it."""
         if not hasattr(row, "items"):
             raise DataError(f"a row is a mapping from node name to value, not {show(row)}.")
-        columns = {header: [cell] for header, cell in row.items()}
+        columns = {header: _one_row(cell) for header, cell in row.items()}
         if self._matcher.settled:
             columns |= {name: [None] for name in self._matcher.unnamed(columns)}
         if not columns and not self._inputs:
@@ -124,6 +131,7 @@ class DataReader:
                 self._layouts[key] = layout
         columns, lacking, rows = {}, [], -1
         for name, header in layout.nodes.items():
+            name = self._children.get(name, name)
             columns[name], has_missing = self._encode(table, name, header)
             if has_missing:
                 lacking.append(name)
@@ -168,6 +176,10 @@ class DataReader:
 
     def _encode_column(self, table: DataTable, name: str, header: Any, encoder: Encoder) -> Encoded:
         given = table.columns[header]
+        if type(given) is LogLikelihoods and not isinstance(encoder, LoglikEncoder):
+            raise UndeclaredLikelihoods(
+                f"column {header!r} holds LogLikelihoods. Declare them: compile(likelihoods=[{name!r}])."
+            )
         short = coded(given) if isinstance(encoder, StateEncoder) else None
         if isinstance(encoder, NumberEncoder) and (numbers := table.numbers(header)) is not None:
             given = numbers
@@ -190,9 +202,15 @@ class DataReader:
 
 
 def encoder_of(node: Node) -> Encoder:
+    if own := weighed_by(node):
+        return LoglikEncoder(own.name, node.size, whole=False)
     if node.states is not None:
         return StateEncoder(node.name, node.states)
     return NumberEncoder(node.name, node.size, whole=node.kind == "count")
+
+
+def _one_row(cell: Any) -> Any:
+    return LogLikelihoods(np.asarray(cell)[None]) if isinstance(cell, LogLikelihoods) else [cell]
 
 
 def _in_column(error: DataError, header: Hashable, table: DataTable) -> DataError:

@@ -255,3 +255,23 @@ def _first(test: Callable[[np.ndarray], np.ndarray], outcome: bool, numbers: np.
         if (found := _first(test, outcome, flat[start : start + _BLOCK])) is not None:
             return start + found
     return None
+
+
+class LoglikEncoder(NumberEncoder):
+    """Encodes a finite node's `LogLikelihoods`, which unlike other data may be -inf."""
+
+    def encode(self, column: np.ndarray, numerals: Numerals) -> Encoded:
+        if column.dtype == object and column.ndim == 1 and all(map(is_missing_cell, column)):
+            return np.full((len(column), self.size or 1), np.nan), True
+        if column.dtype.kind not in "iuf" or column.shape[1:] != (self.size,):
+            raise DataError(
+                f"its log-likelihoods are {column.dtype} of shape {column.shape}. Give numbers of shape "
+                f"(steps, {self.size}), with a column for each state of node {self.node!r}."
+            )
+        numbers = _contiguous(column, _FLOAT64)
+        if (is_valid := numbers < np.inf).all():
+            return numbers, False
+        for row in np.flatnonzero(~(is_valid.all(axis=1) | np.isnan(numbers).all(axis=1)))[:1]:
+            fix = "Give each state a number or -inf; or for a missing step, NaN in all."
+            raise CellError(f"a log-likelihood is {numbers[row][~is_valid[row]][0]}. {fix}", int(row))
+        return numbers, True

@@ -26,6 +26,7 @@ from symbcpd.inference.hybrid.options import DEFAULTS, QueryOptions
 from symbcpd.inference.kalman.recognition import divide
 from symbcpd.network.ancestry import ancestors
 from symbcpd.network.graph import Network
+from symbcpd.network.likelihoods import weighed_by
 from symbcpd.network.observations import Observations
 from symbcpd.progress import waiting
 
@@ -203,7 +204,16 @@ class Dispatcher:
     def particle_filter(self, data: Observations, particles: int | None, seed: Any = None) -> PathSampler:
         return _particles(self._memo, self._setup(data), EstimateOptions(particles=particles, seed=seed))
 
+    def _refuse_likelihoods(self) -> None:
+        for own in filter(None, map(weighed_by, self._network.nodes.values())):
+            raise NoExactRecursion(
+                f"the LogLikelihoods of node {own.name!r} need the exact recursion over finite nodes. "
+                "Ask for no estimate, and leave no continuous node hidden that depends on a finite one; "
+                "or in a query, give them as `soft` evidence."
+            )
+
     def _setup(self, data: Observations) -> Setup:
+        self._refuse_likelihoods()
         incomplete = frozenset(name for name in data.incomplete if not self._network.nodes[name].input)
         return self._network, tuple(data.columns), incomplete, self._settings
 
@@ -278,6 +288,7 @@ class Dispatcher:
         return method, method(evidence)
 
     def _static(self, targets: Targets, known: Question, options: QueryOptions) -> Method:
+        self._refuse_likelihoods()
         return choose(self._network, known.about(self._network, targets), self._settings, options)
 
     def _explanation(self, known: Question) -> Method:

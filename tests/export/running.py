@@ -104,8 +104,9 @@ class Loaded:
 def run_python(folder, modules, script):
     """Run each module's self-test and then `script`, and give what it leaves in `result`."""
     is_jax = any(name.endswith("_jax") for name in modules)
-    if is_jax and not importlib.util.find_spec("jax"):
-        pytest.skip("JAX is not installed")
+    for library in {name.rpartition("_")[2] for name in modules} & {"jax", "torch"}:
+        if not importlib.util.find_spec(library):
+            pytest.skip(f"{library} is not installed")
     lines = [
         "import json, sys",
         "sys.modules['symbcpd'] = sys.modules['sympy'] = None",

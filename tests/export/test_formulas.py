@@ -10,7 +10,7 @@ import symbcpd as sc
 from tests.export.running import output_of, run_c, run_python
 
 x, y, z, a = sp.symbols("x y z a")
-PYTHON = ["numpy", pytest.param("jax", marks=pytest.mark.slow)]
+PYTHON = ["numpy", *(pytest.param(each, marks=pytest.mark.slow) for each in ("jax", "torch"))]
 SPECIAL = """
     besseli(a,x) besselk(a,x) besselj(a,x) lowergamma(a,x) uppergamma(a,x) betainc(a,2,0,x) hyper([a,1],[3],x)
     polylog(a,x) Ei(x) expint(a,x) harmonic(x) zeta(1+a,x) digamma(x) trigamma(x) Phi(x)

@@ -18,7 +18,7 @@ from symbcpd.export.library import MARK, ExportTarget, Features
 def _print(library, name):
     return [[MARK, *(each.name for each in library.routines), f"{len(library.gradient)} for the gradient"]]
 
-TARGET = ExportTarget(["{}.txt"], _print, Features(gradient=True))
+TARGET = ExportTarget(["{}.txt"], _print, Features(autodiff=True))
 """
 FUNCTIONAL = '''
 """A dialect that changes no array in place, as one for automatic differentiation would."""

@@ -23,19 +23,22 @@ _USAGE = "The arguments broadcast together. Run this file for its self-test."
 
 
 @no_type_check
-def _for_formulas(np, _FUNCTIONS, _TEST, _TOLERANCE):
+def _numpy_rows(np):
     def _rows(function, *arguments):
         """A row for each result of the function, in the shape that the arguments broadcast to."""
         arrays = [np.asarray(each, float) for each in arguments]
         shape = np.broadcast_shapes(*(each.shape for each in arrays))
         return np.stack([np.broadcast_to(np.asarray(each, float), shape) for each in function(*arrays)])
 
+
+@no_type_check
+def _for_formulas(np, _FUNCTIONS, _TEST, _TOLERANCE, _rows):
     def self_test():
         """Raise AssertionError unless each function gives the expected values."""
         for name, function in _FUNCTIONS.items():
             expected = np.asarray(_TEST[name], float).T
             found = _rows(function, *np.asarray(_TEST["points"], float).T).reshape(len(expected), -1)
-            if not np.allclose(found, expected, rtol=_TOLERANCE, atol=_TOLERANCE):
+            if not np.allclose(np.asarray(found), expected, rtol=_TOLERANCE, atol=_TOLERANCE):
                 raise AssertionError(f"{name}: {found}, but it should be {expected}")
 
 
@@ -59,18 +62,23 @@ class FormulaModule:
     def parts(self) -> list[list[str]]:
         dialect, library = self._dialect, self._library
         has_rule = bool(dialect.with_jacobian and self._variables and "value" in library.functions)
-        needed = FUNCTIONS if has_rule else library.functions
+        needed = FUNCTIONS if has_rule or (dialect.formula_rows and self._variables) else library.functions
         private = [self._private(each) for each in needed]
         operations = self._scope.operations
         loops = [lines for each in dialect.loops for lines in runtime.definitions(each)]
         top = docstring([*library.opening(self._public["value"]), "", f"{_USAGE} {dialect.formula_note}"])
         rules = [lines for each in dialect.with_jacobian for lines in runtime.definitions(each)]
-        imports = [each for each in dialect.imports if each and "functools" not in each]
+        helpers = helper_definitions(operations, loops)
+        imports = [each for each in dialect.imports if each and not each.startswith("from ")]
+        imports = ["from functools import partial", ""] * any(
+            "partial(" in x for each in helpers for x in each
+        ) + imports
         return [
             [*top, "", *imports, *[dialect.special_import] * needs_scipy(operations)],
             *map(self._public_function, library.functions),
             *private,
-            *helper_definitions(operations, loops),
+            *helpers,
+            *(x for each in dialect.formula_rows or [_numpy_rows] for x in runtime.definitions(each)),
             *runtime.definitions(_for_formulas),
             *([*rules, ["_value = _with_jacobian(_value, _jacobian)"]] if has_rule else []),
             [
@@ -92,7 +100,7 @@ class FormulaModule:
             shape = f"{len(library.formulas.formulas)}, {len(self._variables)}"
             labels = ", ".join(library.arguments.labels)
             summary = f"The derivatives, with last axes for the results and for {labels}."
-            result = f"np.moveaxis(out, 0, -1).reshape((*out.shape[1:], {shape}))"
+            result = f"{self._dialect.results}.moveaxis(out, 0, -1).reshape((*out.shape[1:], {shape}))"
         else:
             summary, result = (
                 "The formulas above.",

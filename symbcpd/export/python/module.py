@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from symbcpd.export.library import TOLERANCES, ExportLibrary, Routine
+from symbcpd.export.library import SUMMARIES, TOLERANCES, Column, ExportLibrary, Routine
 from symbcpd.export.python import runtime
 from symbcpd.export.python.function import PythonFunction
-from symbcpd.inference.core.runtime import gradient_of
 from symbcpd.kernels.backends.numpy import helper_definitions, indent, needs_scipy, tuple_of
 from symbcpd.kernels.ir.names import WIDTH, Names, paragraphs
 from symbcpd.kernels.ir.program import Program, Tensor
@@ -32,16 +31,24 @@ class PythonModule:
     function_printer = PythonFunction
     for_recursions: Sequence[runtime.Template] = ()
     """Templates (see `runtime`) that define `_guarded(attempts, model, data)`."""
+    for_gradient: Sequence[runtime.Template] = ()
+    """Templates that define `_differentiated(model, data)`."""
     for_densities: Sequence[runtime.Template] = ()
     """Templates that define `_pointwise(function, data, parameters)`."""
     loops: Sequence[runtime.Template] = ()
     """A template that defines `_elementwise` and `_repeat` for the special functions in place of NumPy's."""
     with_jacobian: Sequence[runtime.Template] = ()
     """A template that defines `_with_jacobian(function, jacobian)`, which gives autodiff a formula's own."""
+    formula_rows: Sequence[runtime.Template] = ()
+    """A template that defines the formulas' `_rows` in place of NumPy's, from `_value` and `_jacobian`."""
+    results = "np"
+    """The module whose arrays the results are."""
     imports: Sequence[str] = ("import numpy as np",)
     special_import = "from scipy import special"
     prepare_decorators: Sequence[str] = ()
-    loglik_call = "_guarded({})[0]"
+    arguments = "_model(parameters), _sequence(data)"
+    """What `_guarded` takes after its attempts, and `_differentiated` alone."""
+    loglik_call = "_guarded({attempts}, {arguments})[0]"
     script_setup: Sequence[str] = ()
     """Statements to run before the self-test."""
     note = ""
@@ -71,9 +78,11 @@ class PythonModule:
         private = [self._prepare(), *(self._function(each, labels) for each in library.programs)]
         for_densities = (*self.for_densities, runtime.for_densities)
         templates = for_densities if library.pointwise else (*self.for_recursions, runtime.for_recursions)
+        templates = (*templates, *self.for_gradient) if library.gradient else templates
         return [
             self._top(),
             *map(self._public, library.routines),
+            *([self._public_gradient()] if library.gradient else []),
             *private,
             *([self._gradient_tables()] if library.gradient else []),
             *helper_definitions(
@@ -91,7 +100,10 @@ class PythonModule:
         texts += [self.note, ""] if self.note else []
         texts += [*library.describe_data(lambda each: each.label), "", "Run this file for its self-test."]
         columns = (
-            (each.label, (len(each.states), each.tensor.shape, each.kind == "count", each.incomplete))
+            (
+                each.label,
+                (len(each.states) * each.tensor.integer, each.tensor.shape, _kind(each), each.incomplete),
+            )
             for each in library.columns
         )
         return [
@@ -103,7 +115,7 @@ class PythonModule:
             "# The model's own values; NaN where it has none.",
             *mapping("PARAMETERS", ((each.label, each.default) for each in library.coefficients.arguments)),
             "",
-            "# For each column: (number of states, shape of one value, is a count, may be missing).",
+            "# For each column: (number of states, shape of one value, kind, may be missing).",
             *mapping("_COLUMNS", columns),
         ]
 
@@ -112,11 +124,11 @@ class PythonModule:
 
     def _public(self, routine: Routine) -> list[str]:
         texts = [routine.summary]
-        arguments = f"{tuple_of(map(self._name, routine.attempts))}, _model(parameters), _sequence(data)"
+        attempts = tuple_of(map(self._name, routine.attempts))
         if self.library.pointwise:
             body = [f"return _pointwise({self._name(routine.attempts[0])}, data, parameters)"]
         elif not routine.outputs:
-            body = [f"return {self.loglik_call.format(arguments)}"]
+            body = [f"return {self.loglik_call.format(attempts=attempts, arguments=self.arguments)}"]
         else:
             texts += ["", "Gives a number, and a mapping that holds for each step"]
             texts += [f" {each.label}: {each.meaning}" for each in routine.outputs]
@@ -124,8 +136,20 @@ class PythonModule:
                 f"{each.label!a}: results[{at}]{'.reshape(-1)' * each.scalar},"
                 for at, each in enumerate(routine.outputs)
             )
-            body = [f"value, *results = _guarded({arguments})", "return value, {", *indent(results), "}"]
+            call = f"value, *results = _guarded({attempts}, {self.arguments})"
+            body = [call, "return value, {", *indent(results), "}"]
         return [f"def {routine.name}(data, parameters=None):", *indent([*docstring(texts), *body])]
+
+    def _public_gradient(self) -> list[str]:
+        texts = [SUMMARIES["gradient"], "", "Gives a number, and a mapping with the shapes of PARAMETERS."]
+        texts[-1] += " It has each column of log-likelihoods too." * any(
+            x.is_loglik for x in self.library.columns
+        )
+        body = [
+            f"value, *results = _differentiated({self.arguments})",
+            "return value, dict(zip(_GRADIENT_IN, results))",
+        ]
+        return ["def gradient(data, parameters=None):", *indent([*docstring(texts), *body])]
 
     def _function(self, program: Program, labels: Mapping[Tensor, str]) -> list[str]:
         printer = self.function_printer(program)
@@ -153,15 +177,13 @@ class PythonModule:
 
     def _gradient_tables(self) -> list[str]:
         library = self.library
-        coefficients = {gradient_of(each): each.name for each in library.coefficients.program.outputs}
-        names = [coefficients.get(each) for each in library.gradient[0].outputs[1:]]
+        check = self._name(library.gradient_check) if library.gradient_check else None
         return [
-            "# The attempts at the log-likelihood that also give its gradient in these coefficients.",
+            "# The attempts at the log-likelihood that also give its derivative in each of these.",
             f"_GRADIENT = {tuple_of(map(self._name, library.gradient))}",
-            f"_GRADIENT_IN = {_literal(names)}",
-            "# If not 0: where their last result is past this, the gradient holds only if the smoother does.",
-            f"_MAX_SHRINKAGE = {library.max_shrinkage}",
-            f"_SMOOTHER = {tuple_of(map(self._name, library.gradient_checks))}",
+            f"_GRADIENT_IN = {_literal([each.label for each in library.derivatives])}",
+            "# With a check, unless their last result is below the bound, they hold only if that is finite.",
+            f"_GRADIENT_CHECK, _MAX_SHRINKAGE = {check}, {library.max_shrinkage}",
         ]
 
     def _example(self) -> list[str]:
@@ -176,6 +198,10 @@ class PythonModule:
             *mapping("_TEST_VALUES", example.logliks.items()),
             *mapping("_TEST_RESULTS", results),
         ]
+
+
+def _kind(column: Column) -> str:
+    return "logliks" if column.is_loglik else column.kind
 
 
 def _literal(value: Any) -> str:

@@ -22,8 +22,8 @@ def definitions(template: Template) -> list[list[str]]:
 
 @no_type_check
 def for_all(np, PARAMETERS, _COEFFICIENTS, _COLUMNS, _CONSTANTS, _TOLERANCE, _prepare):
-    def _model(parameters):
-        """The arrays that the functions read, derived from the parameters."""
+    def _values(parameters):
+        """All the parameters as arrays, with their shapes checked."""
         values = {}
         for name, value in {**PARAMETERS, **(parameters or {})}.items():
             if name not in PARAMETERS:
@@ -31,8 +31,12 @@ def for_all(np, PARAMETERS, _COEFFICIENTS, _COLUMNS, _CONSTANTS, _TOLERANCE, _pr
             values[name] = np.asarray(value, float)
             if values[name].shape != (shape := np.asarray(PARAMETERS[name]).shape):
                 raise ValueError(f"parameter {name!r} must have shape {shape}")
-        values.update((name, np.asarray(value, float)) for name, value in _CONSTANTS.items())
-        arrays = _prepare(values, 0, {})
+        return values
+
+    def _model(parameters):
+        """The arrays that the functions read, derived from the parameters."""
+        constants = {name: np.asarray(value, float) for name, value in _CONSTANTS.items()}
+        arrays = _prepare(_values(parameters) | constants, 0, {})
         return {name: arrays[at] for at, name in enumerate(_COEFFICIENTS)}
 
     def _columns(data):
@@ -51,10 +55,12 @@ def for_all(np, PARAMETERS, _COEFFICIENTS, _COLUMNS, _CONSTANTS, _TOLERANCE, _pr
 
     def _is_valid(name, column):
         """For each value, whether the node can take it."""
-        states, _, is_count, may_be_missing = _COLUMNS[name]
+        states, _, kind, may_be_missing = _COLUMNS[name]
         if states:
             return (column >= -int(may_be_missing)) & (column < states)
-        is_number = np.isfinite(column) & ((column == np.floor(column)) | (not is_count))
+        if kind == "logliks":
+            return (column < np.inf) | np.isnan(column).all(axis=-1, keepdims=True)
+        is_number = np.isfinite(column) & ((column == np.floor(column)) | (kind != "count"))
         return is_number | (np.isnan(column) & may_be_missing)
 
     def _expect(what, found, expected):

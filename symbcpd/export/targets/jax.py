@@ -58,7 +58,7 @@ def _checks(np, _is_valid):
 
 
 @no_type_check
-def _for_recursions(jax, np, partial, _valid_rows, _GRADIENT, _GRADIENT_IN, _MAX_SHRINKAGE, _SMOOTHER):
+def _for_recursions(jax, np, partial, _valid_rows):
     @partial(jax.jit, static_argnums=0)
     def _guarded(attempts, model, data):
         """The results of the first attempt with a finite log-likelihood; failing that, NaN or -1."""
@@ -74,25 +74,36 @@ def _for_recursions(jax, np, partial, _valid_rows, _GRADIENT, _GRADIENT_IN, _MAX
             for each in results[1:]
         )
 
+
+@no_type_check
+def _for_gradient(
+    jax, np, partial, _GRADIENT, _GRADIENT_CHECK, _GRADIENT_IN, _MAX_SHRINKAGE, _guarded, _model
+):
+    def _differentiated(model, data):
+        value, *results = _guarded(_GRADIENT, model, data)
+        if _GRADIENT_CHECK:
+            check = partial(_guarded, (_GRADIENT_CHECK,), model, data)
+            checked = jax.lax.cond(results.pop() < _MAX_SHRINKAGE, lambda: value, lambda: check()[0])
+            return [each * np.where(np.isnan(checked), np.nan, 1) for each in (value, *results)]
+        return value, *results
+
     @partial(jax.custom_jvp, nondiff_argnums=(0,))
-    def _loglik(attempts, model, data):
-        return _guarded(attempts, model, data)[0]
+    def _loglik(attempts, values, data):
+        return _guarded(attempts, _model(values), data)[0]
 
     @partial(_loglik.defjvp, symbolic_zeros=True)
     def _derivative(attempts, primals, tangents):
         """By the backward recursion, which unlike autodiff is right at zeros and missing values."""
-        (model, data), (in_model, in_data) = primals, tangents
-        value, *gradients = _guarded(_GRADIENT, model, data)
-        if _MAX_SHRINKAGE:
-            is_safe = gradients[-1] < _MAX_SHRINKAGE
-            checked = jax.lax.cond(is_safe, lambda: value, lambda: _guarded(_SMOOTHER, model, data)[0])
-            gradients = [each * np.where(np.isfinite(checked), 1, np.nan) for each in gradients]
+        model, data = _model(primals[0]), primals[1]
         zero = jax.custom_derivatives.SymbolicZero
+        moving = {
+            name: each for part in tangents for name, each in part.items() if not isinstance(each, zero)
+        }
+        value, *gradients = _differentiated(model, data)
         change = np.zeros(())
         for name, gradient in zip(_GRADIENT_IN, gradients, strict=True):
-            if name and not isinstance(in_model[name], zero):
-                change += np.vdot(gradient, in_model[name])
-        if moving := {name: each for name, each in in_data.items() if not isinstance(each, zero)}:
+            change += np.vdot(gradient, moving.pop(name)) if name in moving else 0
+        if moving:
             start = {name: data[name] for name in moving}
             change += jax.jvp(lambda x: _guarded(attempts, model, {**data, **x})[0], (start,), (moving,))[1]
         return value, change
@@ -170,11 +181,12 @@ class JaxModule(PythonModule):
     loops = (_loops,)
     function_printer = JaxFunction
     for_recursions = (_checks, _for_recursions)
+    for_gradient = (_for_gradient,)
     for_densities = (_checks, _for_densities)
     imports = ("from functools import partial", "", "import jax", "import jax.numpy as np")
     special_import = "from jax.scipy import special"
     prepare_decorators = ("@jax.jit",)
-    loglik_call = "_loglik({})"
+    loglik_call = "_loglik({attempts}, _values(parameters), _sequence(data))"
     script_setup = ('jax.config.update("jax_enable_x64", True)',)
     note = (
         "The functions work under jit, vmap and grad, and need float64: call "
@@ -182,4 +194,4 @@ class JaxModule(PythonModule):
     )
 
 
-TARGET = ExportTarget(("{}_jax.py",), JaxModule.print, Features(gradient=True))
+TARGET = ExportTarget(("{}_jax.py",), JaxModule.print, Features(autodiff=True))

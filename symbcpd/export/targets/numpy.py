@@ -9,10 +9,11 @@ from typing import no_type_check
 from symbcpd.export.library import ExportTarget
 from symbcpd.export.python.function import PythonFunction
 from symbcpd.export.python.module import PythonModule
+from symbcpd.kernels.backends.numpy import tuple_of
 from symbcpd.kernels.ir.program import Entry, Let, Program, ScanSegment
 from symbcpd.kernels.ir.tensors import Axis, count_of
 from symbcpd.kernels.passes.matrix_products import as_matrix_product, merge_products
-from symbcpd.kernels.passes.step_blocks import BLOCK_AXIS, name_lookups, split_into_blocks
+from symbcpd.kernels.passes.step_blocks import BLOCK_AXIS, Kept, name_lookups, split_into_blocks
 
 
 class NumpyFunction(PythonFunction):
@@ -30,7 +31,8 @@ class NumpyFunction(PythonFunction):
         if let.out.tensor in self.in_place:
             return super().let(let)
         # `@` in place of einsum: 2.3x for 8 chains.
-        if len(let.kept) > 2 and (product := as_matrix_product(let, self.program.shared)):
+        is_of_block = any(axis.name == BLOCK_AXIS for axis in let.reduced)
+        if len(let.kept) > 2 and not is_of_block and (product := as_matrix_product(let, self.program.shared)):
             matrix, operand = (self.name(each.tensor) for each in (product.matrix, product.operand))
             rows = count_of(let.reduced)
             if len(product.matrix.index) > 2:
@@ -53,9 +55,22 @@ class NumpyFunction(PythonFunction):
             lines.append(f"{name(block)} = {name(tensor)}[{steps}]")
         lines += self.block(blocks.ahead)
         lines += [f"{name(tensor)}[start:stop] = {name(block)}" for tensor, block in blocks.stored.items()]
-        if blocks.rest:
+        steps: list[str] = []
+        for each in blocks.rest:
+            if isinstance(each, Kept):
+                shape, blank = (
+                    tuple_of(["stop - start", *each.tensor.shape]),
+                    "0" if each.tensor.integer else "0.0",
+                )
+                lines.append(f"{name(each.block)} = np.full({shape}, {blank})")
+                steps.append(f"{name(each.block)}[t - start] = {name(each.tensor)}")
+            else:
+                steps += self.block([each])
+        if steps:
             fetch = [f"{name(tensor)} = {name(block)}[t - start]" for tensor, block in blocks.fetched.items()]
-            lines += self.loop("t", "start, stop", reverse, [*fetch, *self.block(blocks.rest)])
+            lines += self.loop("t", "start, stop", reverse, [*fetch, *steps])
+        lines += self.block(blocks.after)
+        lines += [f"{name(x)}[start:stop] = {name(block)}" for x, block in blocks.stored_after.items()]
         return self.loop("start", f"{segment.start}, T, {blocks.size}", reverse, lines)
 
 
@@ -83,6 +98,16 @@ def _for_recursions(np, _check):
 
 
 @no_type_check
+def _for_gradient(np, _GRADIENT, _GRADIENT_CHECK, _MAX_SHRINKAGE, _guarded):
+    def _differentiated(model, data):
+        value, *results = _guarded(_GRADIENT, model, data)
+        is_doubted = _GRADIENT_CHECK and not results.pop() < _MAX_SHRINKAGE
+        if is_doubted and np.isnan(_guarded([_GRADIENT_CHECK], model, data)[0]):
+            return np.nan, *(each * np.nan for each in results)
+        return value, *results
+
+
+@no_type_check
 def _for_densities(_check, _flattened, _model):
     def _pointwise(function, data, parameters):
         model, (data, shape) = _model(parameters), _flattened(data)
@@ -93,6 +118,7 @@ def _for_densities(_check, _flattened, _model):
 class NumpyModule(PythonModule):
     function_printer = NumpyFunction
     for_recursions = (_checks, _for_recursions)
+    for_gradient = (_for_gradient,)
     for_densities = (_checks, _for_densities)
 
 

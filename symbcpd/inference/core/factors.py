@@ -82,6 +82,17 @@ class Tabulated(Distribution):
         return self.args[1], self.args[0]
 
 
+class Supplied(Tabulated):
+    """The caller's own log-likelihood, which has no point masses: `args` is it, and a rank of 0."""
+
+    @property
+    def spreads(self) -> tuple[sp.Expr, ...]:
+        return ()
+
+    def log_density(self, x: Any, let: Any = None, present: Any = None) -> sp.Expr:
+        return self.args[0]
+
+
 @dataclass(frozen=True)
 class DensityTerm:
     """A node's density at `value`, which is a tuple for a vector. `which` selects among several `cases`.

@@ -302,7 +302,10 @@ def refuse(
 def check_not_overflowed(values: Iterable[Any], place: str) -> None:
     """Before data is called impossible: a log-density of -inf may be a square that overflowed."""
     for column in map(np.asarray, values):
-        if column.dtype.kind == "f" and (huge := column[np.abs(column) > _LARGEST_SQUARED]).size:
+        if (
+            column.dtype.kind == "f"
+            and (huge := column[np.isfinite(column) & (np.abs(column) > _LARGEST_SQUARED)]).size
+        ):
             raise DataError(
                 f"{place}: {huge.flat[0]:g} is impossible, or so far out that the log of its density is not "
                 "a float. If it stands for a missing value, leave it out."

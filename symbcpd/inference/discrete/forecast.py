@@ -18,6 +18,7 @@ from symbcpd.inference.discrete.running import run_sequences
 from symbcpd.inference.discrete.specialise import specialised
 from symbcpd.network.ancestry import closure
 from symbcpd.network.graph import Network
+from symbcpd.network.likelihoods import weighed_by
 from symbcpd.network.observations import Observations
 
 _MAX_JOINT = 2**16
@@ -40,7 +41,8 @@ class Forecast:
         finite = [name for name, node in network.nodes.items() if node.states and name in known]
         self.joints: dict[str, Joint] = {name: ((name, 0),) for name in finite}
         for name, node in network.nodes.items():
-            if not node.states and not node.input and (joint := self._context(name, finite)) is not None:
+            is_drawn = not (node.states or node.input or weighed_by(node))
+            if is_drawn and (joint := self._context(name, finite)) is not None:
                 self.joints[name] = joint
         incomplete = situation.incomplete | {name for name in self.observed if not network.nodes[name].input}
         wanted = tuple(joint for joint in dict.fromkeys(self.joints.values()) if joint)

@@ -6,12 +6,12 @@ from typing import Any
 
 import sympy as sp
 
+from symbcpd.inference.core.adjoints import write_adjoints
 from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.runtime import LOGLIK, RUNNING, gradient_of
 from symbcpd.inference.kalman.programs import moments_of
 from symbcpd.inference.kalman.views import axes, size_of
 from symbcpd.inference.nonlinear import factors
-from symbcpd.inference.nonlinear.adjoints import write_adjoints
 from symbcpd.inference.nonlinear.arrays import (
     Array,
     Writer,

@@ -305,7 +305,7 @@ class NumpyFormula:
         own = [index for index in entry.index if isinstance(index, Axis)]
         wanted = [own.index(axis) for axis in self.order if axis in own]
         if wanted != sorted(wanted):
-            view += ".T" if len(own) == 2 else f".transpose({', '.join(map(str, wanted))})"
+            view = f"{view}.T" if len(own) == 2 else f"np.transpose({view}, {tuple_of(wanted)})"
         return view + self._spread(own)
 
     def slices(self, entry: Entry) -> str:

@@ -22,6 +22,7 @@ from symbcpd.network.distributions.base import Categorical, Distribution, Family
 from symbcpd.network.distributions.gaussians import DiagonalNormal
 from symbcpd.network.distributions.mixtures import Mixture
 from symbcpd.network.graph import Network, Node
+from symbcpd.network.likelihoods import weighed_by
 from symbcpd.network.variables import Parameter, Variable
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.reader import suggestion
@@ -114,7 +115,9 @@ class ParameterisedNetwork:
         """For each parameter that stands for a table, its node and its key."""
         for name, node in original.nodes.items():
             changes: dict[str, Any] = {}
-            count = name in counted and not node.states and node.initial != "stationary"
+            count = (
+                name in counted and not node.states and node.initial != "stationary" and not weighed_by(node)
+            )
             for key, cpd in node.cpds():
                 written = node.as_written(key)
                 is_fixed = name in fixed or f"{name}.{written}" in fixed or written is None

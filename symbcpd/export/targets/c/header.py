@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from symbcpd.export.library import Column, ExportLibrary, Output, Routine, Stepper, now
+from symbcpd.export.library import SUMMARIES, Column, ExportLibrary, Output, Routine, Stepper, now
 from symbcpd.inference.core.runtime import LOGLIK
+from symbcpd.inference.kalman.rounding import SHRINKAGE
 from symbcpd.kernels.backends.c import CFunction, Place
 from symbcpd.kernels.backends.c_syntax import Identifiers, Syntax, call, comment
 from symbcpd.kernels.backends.numpy import indent
@@ -37,7 +38,19 @@ class Interface:
         types = [f"{prefix}_{each}" for each in ("parameters", "model", "state", "defaults")]
         statics = [self.statics(each.name, each.name) for each in library.programs]
         self.names = Identifiers(
-            [*types, *statics, "next", "loglik", "steps", "is_valid", "before", "term", "i"]
+            [
+                *types,
+                *statics,
+                "next",
+                "loglik",
+                "steps",
+                "is_valid",
+                "before",
+                "term",
+                "i",
+                "gradient",
+                "shrinkage",
+            ]
         )
         self.places = {
             tensor: member_of(
@@ -45,6 +58,8 @@ class Interface:
             )
             for tensor in library.coefficients.program.outputs
         }
+        for each in library.coefficients.arguments:
+            self.fields(each.label, each.label)
         self.faults = [*library.coefficients.faults, *[_ZERO_LOST] * bool(library.zeros)]
         self.functions: dict[str, CFunction] = {}
         """By the names of the programs. The source adds "prepare"."""
@@ -57,10 +72,22 @@ class Interface:
             ):
                 if program.name not in self.functions:
                     self._add(program, source)
+        by_step = [
+            each._replace(label=f"in {each.label}") for each in library.derivatives if each.tensor.rows
+        ]
+        self.gradient = Routine("gradient", SUMMARIES["gradient"], library.gradient, by_step)
+        """Its other results go to the members of its argument `gradient`."""
+        for program in (*library.gradient, *filter(None, [library.gradient_check])):
+            if program.name not in self.functions:
+                self._add(program, self.gradient)
 
     def _add(self, program: Program, source: Routine | Stepper) -> None:
         named: list[Column | Output] = [*self.library.columns, *source.outputs]
         places = {each.tensor: Place(self.name(each)) for each in named}
+        if isinstance(source, Routine) and source.name == "gradient":
+            own = (each for each in self.library.derivatives if not each.tensor.rows)
+            places |= {x.tensor: member_of("gradient", self.fields(x.label, x.label), x.tensor) for x in own}
+            places |= {SHRINKAGE: Place("shrinkage")} if SHRINKAGE in program.outputs else {}
         if isinstance(source, Stepper) and source.in_place:
             places |= {now(x.tensor): Place(self.name(x), not x.tensor.shape) for x in self.library.columns}
             places |= {x: member_of("state", self._held(x), x) for x in source.carried}
@@ -76,6 +103,14 @@ class Interface:
         self.functions[program.name] = CFunction(
             program, {x: self.places[x] for x in program.parameters} | places, self.syntax, headings=headings
         )
+
+    @property
+    def routines(self) -> list[Routine]:
+        return [*self.library.routines, *[self.gradient] * bool(self.gradient.attempts)]
+
+    def programs_of(self, routine: Routine) -> list[Program]:
+        check = self.library.gradient_check
+        return [*routine.attempts, *([check] if check and routine is self.gradient else [])]
 
     def _held(self, tensor: Tensor) -> str:
         return self.held(tensor, tensor.name.removeprefix("state "))
@@ -107,9 +142,9 @@ class Interface:
             *comment([_PREPARE, *(f" {code}: {fault}" for code, fault in enumerate(self.faults, 1))]),
             *self.prepare_signature(";"),
         ]
-        for routine in library.routines:
+        for routine in self.routines:
             outputs = [f" {self.name(each)}{_extent(each, 'T')}: {each.meaning}" for each in routine.outputs]
-            macro = self._work_macro(routine.name, routine.attempts, "T")
+            macro = self._work_macro(routine.name, self.programs_of(routine), "T")
             lines += ["", *comment([routine.summary, *outputs]), macro, *self.signature(routine, ";")]
         if library.stepper:
             lines += ["", *self._step_declarations(library.stepper)]
@@ -127,7 +162,7 @@ class Interface:
         p, stepper = self.prefix, self.library.stepper
         structs = [f"{p}_model {self._bytes((each, 1) for each in self.places)}"]
         stacks = {"prepare": self.functions["prepare"].stack}
-        for name, programs in ((each.name, each.attempts) for each in self.library.routines):
+        for name, programs in ((each.name, self.programs_of(each)) for each in self.routines):
             stacks[name] = _CALLER + max(self.functions[each.name].stack for each in programs)
         if stepper:
             size = self._bytes((tensor, copies) for _, tensor, copies in self._state(stepper))
@@ -157,6 +192,7 @@ class Interface:
     def signature(self, routine: Routine, tail: str = "") -> list[str]:
         inputs = [f"const {self.syntax.type_of(x.tensor)} *{self.name(x)}" for x in self.library.columns]
         outputs = [f"{self.syntax.type_of(each.tensor)} *{self.name(each)}" for each in routine.outputs]
+        outputs = [f"{self.prefix}_parameters *gradient"] * (routine is self.gradient) + outputs
         return self._declaration(routine.name, ["int64_t T", *inputs, *outputs], tail)
 
     def _declaration(self, name: str, arguments: Sequence[str], tail: str) -> list[str]:

@@ -44,7 +44,7 @@ def self_test(interface: Interface) -> list[str]:
             target = f"for (int i = 0; i < {trial.size}; i++) {field}[i]" if trial.ndim else field
             lines.append(f"{target} = {syntax.literal(trial.flat[0])};")
     lines.append(f'check("prepare", {p}_prepare(&model, &parameters), 0);')
-    for routine in library.routines:
+    for routine in interface.routines:
         lines += ["{", *indent(_routine(interface, routine, rows)), "}"]
     if library.stepper:
         lines += ["{", *indent(_steps(interface, library.stepper, rows)), "}"]
@@ -79,11 +79,27 @@ def _routine(interface: Interface, routine: Routine, rows: int) -> Iterator[str]
     for at, output in enumerate(routine.outputs):
         yield f"static {syntax.type_of(output.tensor)} found{at}[{rows * output.tensor.size}];"
     arrays = [f"column{at}" for at in range(len(library.columns))]
+    if routine is interface.gradient:
+        yield f"static {interface.prefix}_parameters gradient;"
+        arrays.append("&gradient")
     arrays += [f"found{at}" for at in range(len(routine.outputs))]
     head = f"const double result = {interface.prefix}_{routine.name}"
     yield from call(head, ["&model", str(rows), *arrays, "work"], ";")
     yield f'check("{routine.name}", result, {_EXACT.literal(library.example.logliks.get(routine.name, 0))});'
-    yield from _comparisons(routine.name, routine, library.example.outputs[routine.name])
+    expected = library.example.outputs[routine.name]
+    if routine is interface.gradient:
+        yield from _derivatives(interface, expected)
+        expected = {f"in {label}": each for label, each in expected.items()}
+    yield from _comparisons(routine.name, routine, expected)
+
+
+def _derivatives(interface: Interface, expected: Mapping[str, np.ndarray]) -> Iterator[str]:
+    for at, (label, tensor, *_) in enumerate(interface.library.coefficients.arguments):
+        if label in expected:
+            member = f"gradient.{interface.fields(label, label)}"
+            yield from _EXACT.array(f"static const double derivative{at}", expected[label].ravel().tolist())
+            yield f"for (int i = 0; i < {tensor.size}; i++)"
+            yield f'    check("{member}", {member}{"[i]" * bool(tensor.shape)}, derivative{at}[i]);'
 
 
 def _steps(interface: Interface, stepper: Stepper, rows: int) -> Iterator[str]:

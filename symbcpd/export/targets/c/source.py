@@ -32,8 +32,8 @@ class Source(Interface):
                 unwritten.remove(program.name)
                 yield self._static(program)
 
-        for routine in library.routines:
-            parts += [*statics(routine.attempts), self._routine(routine)]
+        for routine in self.routines:
+            parts += [*statics(self.programs_of(routine)), self._routine(routine)]
         if stepper := library.stepper:
             if stepper.in_place:
                 parts.append(self._step_in_place(stepper))
@@ -96,6 +96,7 @@ class Source(Interface):
         p, syntax = self.prefix, self.syntax
         found = {"model": f"const {p}_model *model", "T": "int64_t T"}
         found |= {name: f"{p}_state *{name}" for name in ("state", "next")}
+        found["gradient"] = f"{p}_parameters *gradient"
         for tensor, (name, is_scalar, _) in self.arguments[program.name].items():
             kind = "const " * (tensor in program.inputs and not is_scalar) + syntax.type_of(tensor)
             found[name] = f"{kind} {'*' * (not is_scalar)}{name}"
@@ -121,6 +122,9 @@ class Source(Interface):
 
     def _test(self, column: Column, value: str) -> str:
         """Whether the node can take this value."""
+        if column.is_loglik:
+            first = f"{self.name(column)}[i - i % {column.tensor.size}]"
+            return f"isnan({first}) ? isnan({value}) != 0 : {value} < INFINITY"
         if column.states:
             return f"{value} >= {-column.incomplete} && {value} < {len(column.states)}"
         test = f"!isinf({value})" if column.incomplete else f"isfinite({value})"
@@ -160,8 +164,31 @@ class Source(Interface):
             lines += self._invocation(f"{self.syntax.real} loglik = !is_valid ? NAN : T == 0 ? 0 : ", first)
             for each in others:
                 lines += self._invocation("if (is_valid && !isfinite(loglik)) loglik = ", each)
+            if routine is self.gradient:
+                lines = self._with_gradient(lines)
             lines += self._ending(routine.outputs, "T")
         return definition(self.signature(routine), ["work"], lines)
+
+    def _with_gradient(self, attempts: list[str]) -> list[str]:
+        """The attempts, then any check of them, and the derivatives of data that has none."""
+        library, lines, blanks = self.library, list(attempts), []
+        if check := library.gradient_check:
+            lines.insert(0, f"{self.syntax.real} shrinkage[1] = {{0}};")
+            doubt = f"!(shrinkage[0] < {library.max_shrinkage}) && " * bool(library.max_shrinkage)
+            lines += self._invocation(
+                f"if (T > 0 && isfinite(loglik) && {doubt}isnan(", check, after=")) loglik = NAN;"
+            )
+        for label, tensor, *_ in library.coefficients.arguments:
+            member = f"gradient->{self.fields(label, label)}"
+            blanks.append(
+                for_each(tensor.size, f"{member}[i] = loglik * 0;")
+                if tensor.shape
+                else f"{member} = loglik * 0;"
+            )
+        return [
+            *lines,
+            *(governed("if (T == 0 || !isfinite(loglik))", blanks) if blanks else ["(void)gradient;"]),
+        ]
 
     def _step_in_place(self, stepper: Stepper) -> list[str]:
         """The program checks its data, and ends in the branch that commits the step."""

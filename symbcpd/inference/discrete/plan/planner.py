@@ -16,7 +16,7 @@ from symbcpd.errors import LimitError, ModelError, located
 from symbcpd.inference.core.cases import Case, CpdCases, case_of, cases_of
 from symbcpd.inference.core.coefficients import Coefficient, probabilities_of
 from symbcpd.inference.core.conditions import equal
-from symbcpd.inference.core.factors import Densities, DensityTerm, Factor, Lookup, Tabulated
+from symbcpd.inference.core.factors import Densities, DensityTerm, Factor, Lookup, Supplied, Tabulated
 from symbcpd.inference.core.missing import ParentRead
 from symbcpd.inference.core.problem import (
     NoExactRecursion,
@@ -36,6 +36,7 @@ from symbcpd.kernels.ir.tensors import Scope
 from symbcpd.network.ancestry import closure
 from symbcpd.network.cpds import MAX_ENTRIES, Cpd
 from symbcpd.network.graph import Network
+from symbcpd.network.likelihoods import SUPPLIED, weighed_by
 from symbcpd.network.stationary import cpd_at
 from symbcpd.network.variables import Variable
 from symbcpd.symbolic.reader import lagged_name
@@ -257,6 +258,12 @@ class _RecursionPlanner:
 
     def _factor(self, label: str, cpd: Any, variable: Variable, time: int) -> Lookup | DensityTerm:
         own = self._place(variable, time)
+        if weighed := weighed_by(variable):
+            case = Case(
+                Supplied(SUPPLIED, (column_of(variable)[t, self._place(weighed, time)], sp.S.Zero)), ()
+            )
+            absent = missing(own[0]) if variable.name in self.situation.incomplete else sp.false
+            return DensityTerm(variable.name, sp.S.Zero, (case,), None, absent)
         if (probabilities := probabilities_of(cpd)) is None:
             return self._term(label, cpd, own, time)
         finite = (*cpd.finite, cpd.variable)

@@ -285,10 +285,10 @@ def gradient(plan: Plan, semiring: Semiring, parameters: Sequence[Tensor], spars
                 continue
             joint = semiring.times(adjoint, sweep.table(slot))
             posterior = block.let("posterior", factor.scope, semiring.share(joint, whole))
-            for case in (case for term in factor.terms for case in term.cases):
-                if isinstance(case.distribution, Tabulated):
-                    table, *index = case.distribution.args[0].args
-                    block.set(outputs[table][tuple(index)], posterior, "sum")
+            for term in (term for term in factor.terms if isinstance(term.cases[0].distribution, Tabulated)):
+                table, *index = term.cases[0].distribution.args[0].args
+                if table in outputs:
+                    block.set(outputs[table][tuple(index)], where(term.absent, 0, posterior), "sum")
             for entry, score in factor.scores(block, semiring.ranked).items():
                 add(block, entry, chained(posterior, score))
         if sweep.step.continues:

@@ -6,7 +6,7 @@ from typing import Any
 
 import sympy as sp
 
-from symbcpd.inference.core.conditions import less
+from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.factors import partials
 from symbcpd.inference.core.runtime import gradient_of
 from symbcpd.kernels.ir.builder import Block
@@ -53,15 +53,24 @@ def _scatter(block: Block, entry: Entry, amount: sp.Expr) -> None:
     """Add `amount`, summed over the axes that `entry` lacks, to that entry's gradient."""
     if axes_of(amount):
         amount = block.let("share", axes_of(entry), amount, "sum")
+    places, shape = entry.index, entry.tensor.shape
+    moving = [place for place in places if axes_of(place)]
+    is_shift = all(len(its := axes_of(each)) == 1 and not axes_of(each - its[0]) for each in moving)
+    if not (is_shift and len(moving) == len(axes_of(entry))):  # Each entry looks for the terms that it gets.
+        own = tuple(Axis(f"place {at}", size) for at, size in enumerate(shape))
+        share = where(sp.And(*map(equal, places, own)), amount, 0)
+        out = gradient_of(entry.tensor)[own]
+        block.set(out, out + block.let("share", own, share, "sum"))
+        return
     index: list[Any] = []
     moved, inside = {}, []
-    for at, (place, size) in enumerate(zip(entry.index, entry.tensor.shape, strict=True)):
+    for at, (place, size) in enumerate(zip(places, shape, strict=True)):
         if not axes_of(place) or (isinstance(place, Axis) and place.size <= size):
             index.append(place)
             continue
-        (axis,), own = axes_of(place), Axis(f"place {at}", size)  # an axis plus a constant
-        moved[axis] = own - (place - axis)
+        (axis,), whole_axis = axes_of(place), Axis(f"place {at}", size)
+        moved[axis] = whole_axis - (place - axis)
         inside += [less(-1, moved[axis]), less(moved[axis], axis.size)]
-        index.append(own)
+        index.append(whole_axis)
     out = gradient_of(entry.tensor)[tuple(index)]
     block.set(out, out + where(sp.And(*inside), amount.xreplace(moved), 0))
