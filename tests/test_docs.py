@@ -45,8 +45,14 @@ def run_console(session, capfd):
             assert " ".join(part.split()) in printed, command
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+NEEDS = {"fitting-elsewhere.md": ("numpyro", "torch")}
+MARKED = [pytest.param(page, marks=[pytest.mark.slow] * (page.name in NEEDS)) for page in PAGES]
+
+
+@pytest.mark.parametrize("page", MARKED, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch, capfd):
+    for library in NEEDS.get(page.name, ()):
+        pytest.importorskip(library)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     scope = {}

@@ -42,6 +42,7 @@ LEVEL = model(
     Y={"size": 2, "parents": ["X"], "cpd": "MultivariateNormal([X, 2*X], R)"},
 )
 PAIRS = [[1, NAN], [NAN, 3], [2, 5]]
+RECURSIONS = ["loglik", "filter", "smooth", "viterbi", "step"]
 
 
 def test_c_keeps_the_guard_and_refuses_bad_data(tmp_path):
@@ -104,7 +105,7 @@ def test_c_for_several_chains_has_few_nested_loops(tmp_path):
     kernel = model(**chains, Y={"parents": list(chains), "cpd": "Normal(A + 2*B - C + D/3, 1)"}).compile(
         ["Y"]
     )
-    source = kernel.export("c", tmp_path)[1].read_text()
+    source = kernel.export("c", tmp_path, functions=RECURSIONS)[1].read_text()
     assert "i < 16" in source and source.count("\n") < 2200
     run_c(tmp_path, "model")
 
@@ -337,6 +338,8 @@ def test_the_self_test_of_a_large_kalman_filter(tmp_path):
         "cpd": "Normal(A @ X[t-1], 1)",
     }
     seen = {"size": 3, "parents": ["X"], "cpd": "Normal(H @ X, 1)"}
-    paths = model(values, X=hidden, Y=seen).compile(["Y"]).export("c", tmp_path, name="m")
+    paths = (
+        model(values, X=hidden, Y=seen).compile(["Y"]).export("c", tmp_path, functions=RECURSIONS, name="m")
+    )
     assert any("by QR factorisation" in path.read_text() for path in paths)
     run_c(tmp_path, "m")

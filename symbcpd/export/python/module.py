@@ -31,7 +31,7 @@ class PythonModule:
     function_printer = PythonFunction
     for_recursions: Sequence[runtime.Template] = ()
     """Templates (see `runtime`) that define `_guarded(attempts, model, data)`."""
-    for_gradient: Sequence[runtime.Template] = ()
+    for_gradient: Sequence[runtime.Template] = (runtime.for_gradient,)
     """Templates that define `_differentiated(model, data)`."""
     for_densities: Sequence[runtime.Template] = ()
     """Templates that define `_pointwise(function, data, parameters)`."""

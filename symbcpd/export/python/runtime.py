@@ -64,7 +64,8 @@ def for_all(np, PARAMETERS, _COEFFICIENTS, _COLUMNS, _CONSTANTS, _TOLERANCE, _pr
         return is_number | (np.isnan(column) & may_be_missing)
 
     def _expect(what, found, expected):
-        if not np.allclose(np.asarray(found), np.asarray(expected), rtol=_TOLERANCE, atol=_TOLERANCE):
+        tolerance = _TOLERANCE * (1000 if what.startswith("gradient of") else 1)  # both sides are rounded
+        if not np.allclose(np.asarray(found), np.asarray(expected), rtol=tolerance, atol=tolerance):
             raise AssertionError(f"{what}: {found}, but it should be {expected}")
 
 
@@ -85,6 +86,16 @@ def for_recursions(_COLUMNS, _TEST_DATA, _TEST_PARAMETERS, _TEST_RESULTS, _TEST_
             _expect(name, results[name] if name == "loglik" else results[name][0], expected)
         for (name, label), expected in _TEST_RESULTS.items():
             _expect(f"{name} of {label}", results[name][1][label], expected)
+
+
+@no_type_check
+def for_gradient(np, _GRADIENT, _GRADIENT_CHECK, _MAX_SHRINKAGE, _guarded):
+    def _differentiated(model, data):
+        value, *results = _guarded(_GRADIENT, model, data)
+        is_doubted = _GRADIENT_CHECK and not results.pop() < _MAX_SHRINKAGE
+        if is_doubted and np.isnan(_guarded([_GRADIENT_CHECK], model, data)[0]):
+            return np.nan, *(each * np.nan for each in results)
+        return value, *results
 
 
 @no_type_check

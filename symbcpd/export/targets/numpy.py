@@ -98,16 +98,6 @@ def _for_recursions(np, _check):
 
 
 @no_type_check
-def _for_gradient(np, _GRADIENT, _GRADIENT_CHECK, _MAX_SHRINKAGE, _guarded):
-    def _differentiated(model, data):
-        value, *results = _guarded(_GRADIENT, model, data)
-        is_doubted = _GRADIENT_CHECK and not results.pop() < _MAX_SHRINKAGE
-        if is_doubted and np.isnan(_guarded([_GRADIENT_CHECK], model, data)[0]):
-            return np.nan, *(each * np.nan for each in results)
-        return value, *results
-
-
-@no_type_check
 def _for_densities(_check, _flattened, _model):
     def _pointwise(function, data, parameters):
         model, (data, shape) = _model(parameters), _flattened(data)
@@ -118,7 +108,6 @@ def _for_densities(_check, _flattened, _model):
 class NumpyModule(PythonModule):
     function_printer = NumpyFunction
     for_recursions = (_checks, _for_recursions)
-    for_gradient = (_for_gradient,)
     for_densities = (_checks, _for_densities)
 
 

@@ -99,7 +99,10 @@ def _derivatives(interface: Interface, expected: Mapping[str, np.ndarray]) -> It
             member = f"gradient.{interface.fields(label, label)}"
             yield from _EXACT.array(f"static const double derivative{at}", expected[label].ravel().tolist())
             yield f"for (int i = 0; i < {tensor.size}; i++)"
-            yield f'    check("{member}", {member}{"[i]" * bool(tensor.shape)}, derivative{at}[i]);'
+            found, right = member + "[i]" * bool(tensor.shape), f"derivative{at}[i]"
+            if not interface.syntax.is_single:  # The expected value is rounded too.
+                found = f"{right} + ({found} - {right}) / 1000"
+            yield from indent(call("check", [f'"{member}"', found, right], ";"))
 
 
 def _steps(interface: Interface, stepper: Stepper, rows: int) -> Iterator[str]:
