@@ -13,7 +13,8 @@ import symbcpd as sc
 
 SECTIONS = {
     "Models": "load examples Model ModelNode",
-    "Inference": "Kernel Stream Posterior Marginal Moments GaussianMixture Path Paths Gradient LogLikelihoods",
+    "Inference": "Kernel Stream Posterior Marginal Moments GaussianMixture Path Paths Gradient "
+    "LogLikelihoods",
     "Static queries": "Beliefs Explained",
     "Learning": "Fit learn Learned",
     "Proofs": "prove Proof ModelProof prove_file Proofs evaluate Evaluation "

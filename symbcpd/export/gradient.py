@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
-from symbcpd.export.library import Argument, Example, ExportLibrary, Output
+from symbcpd.export.library import Argument, Column, Example, ExportLibrary, Output
 from symbcpd.inference.core.adjoints import write_adjoints
 from symbcpd.inference.core.conditions import equal
 from symbcpd.inference.core.runtime import LOGLIK, gradient_of
@@ -114,7 +114,8 @@ def _through_start(block: Block, start: StationaryStart, gradients: Collection[T
 
 def with_gradient(library: ExportLibrary, rule: ChainRule) -> ExportLibrary:
     """The library, with its attempts at the gradient in the coefficients carried on to the arguments."""
-    sources = [*library.coefficients.arguments, *(each for each in library.columns if each.is_loglik)]
+    given = [each for each in library.columns if each.is_loglik]
+    sources: list[Argument | Column] = [*library.coefficients.arguments, *given]
     derivatives = [Output(each.label, gradient_of(each.tensor), "the derivative in it") for each in sources]
     attempts = [
         replace(

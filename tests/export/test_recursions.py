@@ -296,7 +296,7 @@ def test_a_static_network_answers_one_query_for_each_row(tmp_path):
     """
     steps = np.column_stack([np.log([0.4, 0.24, 0.24]), expected[::2]]).ravel()
     assert_allclose(run_c(tmp_path, "pair", main), [math.log(0.4 * 0.6), *expected, *steps])
-    assert (tmp_path / "pair.c").read_text().count("(const pair_model *model") == 5 + 5
+    assert (tmp_path / "pair.c").read_text().count("(const pair_model *model") == 7 + 6
 
 
 def test_a_posterior_that_an_outlier_would_round_away_comes_with_nan(tmp_path):
@@ -338,8 +338,6 @@ def test_the_self_test_of_a_large_kalman_filter(tmp_path):
         "cpd": "Normal(A @ X[t-1], 1)",
     }
     seen = {"size": 3, "parents": ["X"], "cpd": "Normal(H @ X, 1)"}
-    paths = (
-        model(values, X=hidden, Y=seen).compile(["Y"]).export("c", tmp_path, functions=RECURSIONS, name="m")
-    )
+    paths = model(values, X=hidden, Y=seen).compile(["Y"]).export("c", tmp_path, name="m")
     assert any("by QR factorisation" in path.read_text() for path in paths)
     run_c(tmp_path, "m")

@@ -4,11 +4,13 @@ On small arrays NumPy's time goes into starting each call, so this printer makes
 The gains in the comments are for `loglik` on the models of benchmarks/exports.py.
 """
 
+from collections.abc import Sequence
 from typing import no_type_check
 
 from symbcpd.export.library import ExportTarget
 from symbcpd.export.python.function import PythonFunction
 from symbcpd.export.python.module import PythonModule
+from symbcpd.export.python.runtime import Template
 from symbcpd.kernels.backends.numpy import tuple_of
 from symbcpd.kernels.ir.program import Entry, Let, Program, ScanSegment
 from symbcpd.kernels.ir.tensors import Axis, count_of
@@ -51,8 +53,8 @@ class NumpyFunction(PythonFunction):
             return super().segment(segment, reverse)
         name, lines = self.name, [f"stop = min(start + {blocks.size}, T)"]
         for block, (tensor, shift) in blocks.slices.items():
-            steps = f"start - {-shift} : stop - {-shift}" if shift else "start:stop"
-            lines.append(f"{name(block)} = {name(tensor)}[{steps}]")
+            rows = f"start - {-shift} : stop - {-shift}" if shift else "start:stop"
+            lines.append(f"{name(block)} = {name(tensor)}[{rows}]")
         lines += self.block(blocks.ahead)
         lines += [f"{name(tensor)}[start:stop] = {name(block)}" for tensor, block in blocks.stored.items()]
         steps: list[str] = []
@@ -107,8 +109,8 @@ def _for_densities(_check, _flattened, _model):
 
 class NumpyModule(PythonModule):
     function_printer = NumpyFunction
-    for_recursions = (_checks, _for_recursions)
-    for_densities = (_checks, _for_densities)
+    for_recursions: Sequence[Template] = (_checks, _for_recursions)
+    for_densities: Sequence[Template] = (_checks, _for_densities)
 
 
 TARGET = ExportTarget(("{}_numpy.py",), NumpyModule.print)
