@@ -139,7 +139,8 @@ def test_the_library_takes_supplied_log_likelihoods():
     assert [stream.update({"S": sc.LogLikelihoods(row)}) for row in LOGS][-1][
         "S"
     ].probabilities == pytest.approx(posterior[-1])
-    assert CHAIN.fit(data, restarts=0).loglik > loglik
+    with pytest.warns(sc.ModelWarning, match="No data reaches"):
+        assert CHAIN.fit(data, restarts=0).loglik > loglik
     both = HAMILTON.gradient({"Y": Y, "S": sc.LogLikelihoods(np.zeros((4, 2)))})
     assert both["p"] == pytest.approx(HAMILTON.gradient({"Y": Y})["p"])
 
