@@ -6,7 +6,7 @@ Both take the same operations in the same order, so they agree bit for bit.
 import ctypes
 import struct
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from symbcpd.kernels.ir.tensors import symbols_of
 from symbcpd.kernels.llvm import jit
 from symbcpd.kernels.llvm.printer import DATA_POINTER, LlvmFunction, LlvmModule
 from symbcpd.kernels.loops.form import Buffer, Builder, Number, Operand, Value
-from symbcpd.kernels.loops.tracing import trace
+from symbcpd.kernels.loops.tracing import Register, Traced, trace
 
 _CALL_SIZE = 40  # operations, in a typical function of the C library
 _MOST_INLINED = 2400  # operations; past this, calls of subroutines halve the time to compile
@@ -34,8 +34,10 @@ class _Lowering:
         self.build, self.values, self._module = Builder(), dict[sp.Basic, Operand](), module
         self.operations = formulas.operations()
         self._uses = Counter(part for each in self.operations for part in each.operands)
-        self._uses.update(formulas.outputs)
-        self.size = sum(_CALL_SIZE if each.is_call and each.op != "sqrt" else 1 for each in self.operations)
+        self._uses.update((*formulas.outputs, formulas.holds))
+        self.size = sum(map(_size, self.operations))
+        self.lanes = 1
+        """The width of the values that are being written."""
         self._inlines = self.size <= _MOST_INLINED
 
     def __call__(self, plain: sp.Basic) -> Operand:
@@ -58,6 +60,10 @@ class _Lowering:
                     if plain.op == "sub":
                         a, c = (do("neg", a), c) if at else (a, do("neg", c))
                     return do("fma", a, b, c)
+        if plain.op == "where":
+            condition = self(plain.operands[0])
+            sides = zip(plain.operands[1:], (condition, do("not", condition)), strict=True)
+            return do("where", condition, *(self._if_needed(*side) for side in sides))
         operands = list(map(self, plain.operands))
         if plain.is_call and (code := self._module.vector_code(plain.op)):
             if self._inlines:
@@ -65,18 +71,35 @@ class _Lowering:
             return do(f"vector {plain.op}", *operands)
         return do(plain.op, *operands)
 
+    def _if_needed(self, side: sp.Basic, is_taken: Operand) -> Operand:
+        """One side of a choice. If it alone needs much work, that is skipped where no lane takes it."""
+        seen, pending, size = Counter[sp.Basic](), [side], 0
+        while pending:
+            if isinstance(part := pending.pop(), Apply) and part not in self.values:
+                seen[part] += 1
+                if seen[part] == self._uses[part]:
+                    pending += part.operands
+                    size += _size(part)
+        if size < _CALL_SIZE or kind_of(side) != "real":
+            return self(side)
+        for shared in (part for part, count in seen.items() if count < self._uses[part]):
+            self(shared)
+        taken = Traced(self.build, is_taken, self.lanes)
+        result = Register(taken, "side", 0.0)
+        with self.build.branch(taken.anywhere()):
+            result.set(self(side))
+        return result.get().value
+
+
+def _size(plain: Apply) -> int:
+    return _CALL_SIZE if plain.is_call and plain.op != "sqrt" else 1
+
 
 class ArrayCode:
     """The formulas over arrays. An input that does not `vary` is one number."""
 
     def __init__(self, formulas: PlainFormulas, varies: Sequence[bool]) -> None:
-        # Many entries of a Jacobian are constant, and NumPy fills a whole row faster than the loop would.
-        constants = {at: float(x) for at, x in enumerate(formulas.outputs) if at and x.is_Number}
-        self._constant_rows, self._constants = (
-            np.array([*constants], int),
-            np.array([[*constants.values()]]).T,
-        )
-        source, self._lanes = _loop_source(formulas, varies, constants)
+        source, self._lanes = _loop_source(formulas, varies)
         self._handle = jit.link(source, jit.host(), ["body"], jit.LIGHT)
         self._body = _BODY(self._handle["body"])
         self._frame = struct.Struct(f"4Q{''.join('Q' if each else 'd' for each in varies)}").pack
@@ -95,12 +118,10 @@ class ArrayCode:
         words, failed = [each if type(each) is float else id(each) for each in inputs], False
         for start in range(0, count, _AT_ONCE):
             failed |= self._body(self._frame(start, min(start + _AT_ONCE, count), count, id(out), *words))
-        if len(self._constants):
-            out.reshape(-1, count)[self._constant_rows] = self._constants
         return failed
 
 
-def _loop_source(formulas: PlainFormulas, varies: Sequence[bool], skipped: Container[int]) -> tuple[str, int]:
+def _loop_source(formulas: PlainFormulas, varies: Sequence[bool]) -> tuple[str, int]:
     """The function `i1 @body(ptr frame)`, and the least number of points that it takes.
 
     The frame has the first point, the one to stop at, the length of a row, the output, and each input.
@@ -125,6 +146,17 @@ def _loop_source(formulas: PlainFormulas, varies: Sequence[bool], skipped: Conta
         if arrays.keys().isdisjoint(symbols_of(each)):
             lower(each)
 
+    # Many entries of a Jacobian are 0, and memset writes a row of those twice as fast as the loop would.
+    zeros = [at for at, each in enumerate(formulas.outputs) if at and each.is_Number and each.is_zero]
+    rows = [do("add", start, do("mul", stride, at)) for at in zeros]
+    size = do("mul", do("sub", stop, start), 8)
+    function.instructions(build.body)
+    build.body.clear()
+    for row in rows:
+        place = function.emit(f"getelementptr double, ptr {function.names[out]}, {function.typed(row)}")
+        function.lines.append(f"call void @llvm.memset.p0.i64(ptr {place}, i8 0, {function.typed(size)}, i1 false)")
+
+    lower.lanes = lanes
     failed = Buffer("failed", "truth", lanes, "register")
     build.store(Number("truth", False), lanes, failed, None, 0)
     # The first and last vectors overlap their neighbours, so that the others are stored at aligned addresses.
@@ -134,7 +166,7 @@ def _loop_source(formulas: PlainFormulas, varies: Sequence[bool], skipped: Conta
         place = do("min", place, do("sub", stop, lanes))
         lower.values.update({each[()]: build.load(array, place, 0, lanes) for each, array in arrays.items()})
         for at, output in enumerate(formulas.outputs):
-            if at not in skipped:
+            if at not in zeros:
                 value = lower(output)
                 value = value if at else do("where", lower(formulas.holds), value, np.nan)
                 build.store(value, lanes, out, do("add", place, do("mul", stride, at)), 0)

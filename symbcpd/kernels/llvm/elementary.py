@@ -189,7 +189,7 @@ def _erfc_of_positive(x: Traced) -> Traced:
 
 def _erf(x: Traced) -> Traced:
     near = _fma(x, _series(x * x, polynomials.ERF), x)
-    return where(abs(x) < 1, near, _with_sign(1 - _erfc_of_positive(np.minimum(7.0, abs(x))), x))
+    return where(abs(x) < 1, near, _with_sign(1 - _erfc_of_positive(abs(x)), x))
 
 
 def _erfc(x: Traced) -> Traced:
