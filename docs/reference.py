@@ -22,7 +22,7 @@ SECTIONS = {
     "Divergences": "kl renyi jensen_shannon hellinger total_variation cross_entropy entropy Divergence",
     "Other libraries' distributions": "as_text",
     "Unified densities": "unify UnifiedDensity UnifiedNetwork PosteriorError PosteriorBound",
-    "Formulas as kernels": "lambdify CompiledFunction",
+    "Compiled formulas": "lambdify CompiledFunction",
     "Reports": "Report compare DivergenceReport plot_example",
 }
 HEAD = """# Reference

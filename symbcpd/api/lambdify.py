@@ -16,8 +16,7 @@ from symbcpd.errors import ArgumentError, Error, LimitError
 from symbcpd.garbage import collection_paused
 from symbcpd.kernels.formulas.function import FlatFunction
 from symbcpd.kernels.formulas.layout import Block
-from symbcpd.kernels.formulas.plain import Formulas
-from symbcpd.kernels.formulas.reading import Arguments, read
+from symbcpd.kernels.formulas.reading import Arguments, compiled
 from symbcpd.kernels.runners import can_compile
 from symbcpd.progress import waiting
 
@@ -48,10 +47,7 @@ def lambdify(args: Any, expr: Any, modules: Any = None, *, cse: Any = True) -> "
             f"lambdify: `modules` is {modules!r:.60}, but the function runs on floats and NumPy's arrays. "
             "Leave it out; `export` writes the function for other libraries."
         )
-    arguments, variables, formulas, layout = read(args, expr)
-    flat = FlatFunction(Formulas(variables, formulas), layout, arguments.labels)
-    flat.plain(careful=False)  # so that a formula that cannot be computed is refused now
-    return CompiledFunction(flat, arguments)
+    return CompiledFunction(*compiled(args, expr))
 
 
 class CompiledFunction(partial):

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
+from symbcpd.caching import cached_property
 from symbcpd.errors import DataError, ModelError
 from symbcpd.inference.core.description import Equation, Recursions, listing
 from symbcpd.inference.core.runtime import Settings
@@ -14,7 +16,6 @@ from symbcpd.inference.kalman.recognition import Division
 from symbcpd.inference.kalman.system import Problem
 from symbcpd.network.graph import Node
 from symbcpd.network.linear_gaussian import Terms, linear, rows_of
-from symbcpd.network.tabulate import to_floats
 from symbcpd.symbolic.numbers import exact, substitute, symbolic
 from symbcpd.symbolic.reader import lagged_name
 
@@ -86,18 +87,17 @@ class _KalmanStep:
         except (TypeError, ValueError):
             shapes = ", ".join(f"{symbol} of shape {symbol.shape}" for symbol in self.arguments)
             raise DataError(f"the message must be a tuple of arrays: {shapes}.") from None
-        data, parameters = self._data({**(values or {}), **named}), self.division.network.values
+        names, symbols, matrices = self._matrices
+        data = self._data({**(values or {}), **named})
+        if unknown := min((str(each) for each in symbols if each not in data), default=None):
+            raise DataError(f"the step needs a value for {unknown}. Give it by name.")
+        known |= zip(names, matrices([data[each] for each in symbols]), strict=True)
 
         def value(expr: sp.Basic) -> Any:
             if expr not in known and expr in self.definitions:
                 known[expr] = value(self.definitions[expr])
             if expr in known:
                 return known[expr]
-            if isinstance(expr, sp.ImmutableMatrix):
-                entries = expr.applyfunc(lambda entry: substitute(substitute(entry, data), parameters))
-                if unknown := min(map(str, entries.free_symbols), default=None):
-                    raise DataError(f"the step needs a value for {unknown}. Give it by name.")
-                return to_floats(np.array(entries, object))
             if not expr.is_Matrix:
                 return float(expr)
             first, *others = map(value, expr.args)
@@ -109,6 +109,23 @@ class _KalmanStep:
 
         mean, covariance = map(value, self.right)
         return mean[:, 0], covariance
+
+    @cached_property
+    def _matrices(self) -> tuple[list[sp.MatrixSymbol], list[sp.Symbol], Any]:
+        """The model's matrices that the step needs, the data that they read, and their compiled function."""
+        from symbcpd.kernels.formulas.reading import compiled
+
+        needed = self.right.atoms(sp.MatrixSymbol)
+        for name, value in reversed(list(self.definitions.items())):
+            needed |= value.atoms(sp.MatrixSymbol) if name in needed else set()
+        given = {
+            x: y for x, y in self.definitions.items() if x in needed and isinstance(y, sp.ImmutableMatrix)
+        }
+        filled = partial(substitute, values=self.division.network.values)
+        matrices = sp.Tuple(*(each.applyfunc(filled) for each in given.values()))
+        arrays = {element.base.label for element in matrices.atoms(sp.Indexed)}
+        symbols = sorted((matrices.free_symbols | matrices.atoms(sp.Indexed)) - arrays, key=str)
+        return list(given), symbols, compiled(symbols, list(matrices))[0]
 
     def __repr__(self) -> str:
         return f"<Kalman step: a function of ({', '.join(map(str, self.arguments))}) and the data>"

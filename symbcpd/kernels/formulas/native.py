@@ -154,7 +154,9 @@ def _loop_source(formulas: PlainFormulas, varies: Sequence[bool]) -> tuple[str, 
     build.body.clear()
     for row in rows:
         place = function.emit(f"getelementptr double, ptr {function.names[out]}, {function.typed(row)}")
-        function.lines.append(f"call void @llvm.memset.p0.i64(ptr {place}, i8 0, {function.typed(size)}, i1 false)")
+        function.lines.append(
+            f"call void @llvm.memset.p0.i64(ptr {place}, i8 0, {function.typed(size)}, i1 false)"
+        )
 
     lower.lanes = lanes
     failed = Buffer("failed", "truth", lanes, "register")

@@ -13,7 +13,7 @@ from symbcpd.kernels.ir.primitives import Apply, fold
 from symbcpd.kernels.ir.tensors import Where
 from symbcpd.symbolic.floats.cancellation import by_parts
 from symbcpd.symbolic.floats.identities import AS_GAMMAS
-from symbcpd.symbolic.floats.operations import Final, Held, LogAddExp, pivoted
+from symbcpd.symbolic.floats.operations import Final, Held, IfSmall, LogAddExp, LogErfc, pivoted
 from symbcpd.symbolic.floats.stable_forms import is_steep, within_range
 
 _DECADES = {"float64": 280, "float32": 32}  # of the 308 and the 38 that they have
@@ -34,6 +34,8 @@ class RangeTests:
     def _rewrite(self, expr: sp.Basic) -> sp.Basic:
         if not expr.args or isinstance(expr, Final) or not is_steep(expr) or expr.is_number:
             return expr
+        if isinstance(expr, IfSmall) and isinstance(far := self.rewrite(expr.args[3]), LogErfc):
+            return far  # which is right near 0 by itself
         if isinstance(expr, sp.log):
             if not any(map(_is_mixture, sp.Mul.make_args(expr.args[0]))):
                 return _in_logs(expr)  # which is the shorter formula too

@@ -15,6 +15,7 @@ from symbcpd.caching import cached_property
 from symbcpd.errors import DataError, FormulaError, LimitError
 from symbcpd.kernels.formulas.function import FlatFunction
 from symbcpd.kernels.formulas.layout import Block, Layout
+from symbcpd.kernels.formulas.plain import Formulas
 from symbcpd.kernels.ir.tensors import parts_of
 from symbcpd.symbolic.numbers import substitute, symbolic
 from symbcpd.symbolic.reader import CONSTANTS, FormulaReader, suggestion
@@ -111,7 +112,14 @@ def _text(place: Place) -> str:
     return "values" + "".join(f"[{at}]" for at in place)
 
 
-def read(args: Any, expr: Any) -> tuple[Arguments, list[sp.Symbol], list[sp.Basic], Layout]:
+def compiled(args: Any, expr: Any) -> tuple[FlatFunction, Arguments]:
+    arguments, variables, formulas, layout = _read(args, expr)
+    flat = FlatFunction(Formulas(variables, formulas), layout, arguments.labels)
+    flat.plain(careful=False)  # so that a formula that cannot be computed is refused now
+    return flat, arguments
+
+
+def _read(args: Any, expr: Any) -> tuple[Arguments, list[sp.Symbol], list[sp.Basic], Layout]:
     """The arguments, a symbol for each variable, the formulas in those symbols, and their layout."""
     if isinstance(args, str):
         args = re.split(r"[,\s]+", args.strip(", ")) if args.strip() else []

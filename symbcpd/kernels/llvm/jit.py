@@ -138,7 +138,10 @@ def _c_functions() -> dict[str, int | None]:
     if not _ON_WINDOWS:
         return {}
     runtime = ctypes.CDLL("ucrtbase")
-    return {name: ctypes.cast(runtime[name], ctypes.c_void_p).value for name in (*LIBRARY, "fma", "memset", "memcpy")}
+    return {
+        name: ctypes.cast(runtime[name], ctypes.c_void_p).value
+        for name in (*LIBRARY, "fma", "memset", "memcpy")
+    }
 
 
 def compile_source(source: str, processor: Processor, level: int = FULL) -> bytes:

@@ -202,8 +202,7 @@ class LogErfc(sp.Function):
             *((-1) ** n * sp.factorial2(2 * n - 1) / 2**n * Ratio(1, x) ** (2 * n) for n in range(1, 8))
         )
         far = -(Ratio(x, 1) ** 2) - sp.log(x * sp.sqrt(sp.pi)) + log1p(series, evaluate=False)
-        middle = sp.log(sp.erfc(x, evaluate=False), evaluate=False)
-        near = either(log1p(-sp.erf(x, evaluate=False), evaluate=False), x < sp.S.Half, middle)
+        near = either(log1p(-sp.erf(x), evaluate=False), x < sp.S.Half, sp.log(sp.erfc(abs(x))))
         return either(far, x > 25, near)
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
