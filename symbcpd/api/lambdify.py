@@ -1,6 +1,5 @@
 """`lambdify`: any formula as a compiled function of numbers and arrays."""
 
-import ctypes
 import inspect
 import keyword
 from collections.abc import Callable, Sequence
@@ -15,8 +14,8 @@ from symbcpd.caching import cached_property
 from symbcpd.errors import ArgumentError, Error, LimitError
 from symbcpd.garbage import collection_paused
 from symbcpd.kernels.formulas.function import FlatFunction
-from symbcpd.kernels.formulas.layout import Block
-from symbcpd.kernels.formulas.reading import Arguments, compiled
+from symbcpd.kernels.formulas.layout import Arguments, Block
+from symbcpd.kernels.formulas.reading import compiled
 from symbcpd.kernels.runners import can_compile
 from symbcpd.progress import waiting
 
@@ -57,6 +56,10 @@ class CompiledFunction(partial):
 
     arguments: tuple[str, ...]
     """The arguments' names."""
+    __name__: str
+    _flat: FlatFunction
+    _arguments: Arguments
+    _is_quick: bool
 
     def __new__(cls, flat: FlatFunction, arguments: Arguments) -> "CompiledFunction":
         self = super().__new__(cls, print)
@@ -90,7 +93,7 @@ class CompiledFunction(partial):
         flat = self._arguments.flattened(values)
         if not self._is_quick and _NUMBERS.issuperset(map(type, flat)):
             self._is_quick = True
-            self._use(self._arguments.around(self._flat, self._call))
+            self._use(self._flat.at_points(self._arguments, self._call))
             return self(*values)
         return self._flat(flat)
 
@@ -124,7 +127,7 @@ class CompiledFunction(partial):
         return PointerCode(self._flat.plain(careful=True), isinstance(self._flat.layout, int))
 
     @property
-    def ctypes(self) -> "ctypes._CFuncPtr":
+    def ctypes(self) -> Any:
         """A C function pointer: `double f(double, ...)`; for several results, `void f(..., double *out)`."""
         return self._pointers.plain
 

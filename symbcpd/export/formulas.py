@@ -13,9 +13,8 @@ from symbcpd.errors import Error, FormulaError
 from symbcpd.export.library import MARK, Features
 from symbcpd.kernels.backends.multiprecision import Precise
 from symbcpd.kernels.formulas.function import FlatFunction
-from symbcpd.kernels.formulas.layout import Layout
+from symbcpd.kernels.formulas.layout import Arguments, Layout
 from symbcpd.kernels.formulas.plain import Formulas, PlainFormulas
-from symbcpd.kernels.formulas.reading import Arguments
 from symbcpd.kernels.ir.program import Let, Program, Scan, Tensor, t
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.writing import write
@@ -103,7 +102,7 @@ def formula_library(flat: FlatFunction, arguments: Arguments) -> FormulaLibrary:
 def _points(function: FlatFunction) -> np.ndarray:
     """A few at which the formulas are finite, with so few bits that float32 holds them exactly."""
     rng, count = np.random.default_rng(0), len(function.names)
-    drawn = np.concatenate([rng.uniform(*ends, (_CANDIDATES, count)) for ends in _RANGES])
+    drawn = np.concatenate([rng.uniform(low, high, (_CANDIDATES, count)) for low, high in _RANGES])
     candidates = drawn.astype(np.float32).astype(float)
     values = np.reshape(function(list(candidates.T)), (function.size, -1))
     return candidates[np.flatnonzero((np.abs(values) < _LARGEST).all(axis=0))[:_POINTS]]

@@ -13,9 +13,8 @@ import sympy as sp
 from symbcpd.errors import DataError, LimitError, located
 from symbcpd.kernels.callables import vectorise
 from symbcpd.kernels.formulas.function import FlatFunction, as_floats, common_shape
-from symbcpd.kernels.formulas.layout import Block
+from symbcpd.kernels.formulas.layout import Arguments, Block
 from symbcpd.kernels.formulas.plain import Formulas, PlainFormulas
-from symbcpd.kernels.formulas.reading import Arguments
 from symbcpd.kernels.ir.tensors import where
 from symbcpd.network.accuracy import accuracy_guard
 from symbcpd.network.cpds import TableCpd
@@ -48,9 +47,6 @@ class UcpdArguments(Arguments):
     def sources(self, names: Sequence[str]) -> list[str]:
         return [f"np.asarray({names[at]})[..., {k[0]}]" if k else names[at] for at, *k in self.places]
 
-    def around(self, flat: FlatFunction, fallback: Callable[..., Any]) -> Callable[..., Any]:
-        return flat.at_points(fallback) if self.is_flat else fallback
-
 
 def as_function(ucpd: Ucpd) -> tuple[FlatFunction, UcpdArguments]:
     variables = (ucpd.node, *ucpd.cpd.parents)
@@ -65,19 +61,22 @@ def as_function(ucpd: Ucpd) -> tuple[FlatFunction, UcpdArguments]:
     places = [(at, k) if v.size else (at,) for at, v in enumerate(variables) for k in range(v.size or 1)]
     places += [(at,) for at in range(len(variables), len(names))]
     labels = tuple(names[at] + "".join(f"[{k}]" for k in rest) for at, *rest in places)
-    arguments = UcpdArguments(names, labels, tuple(places), variables=variables)
+    lengths = tuple(((at,), v.size) for at, v in enumerate(variables) if v.size)
+    arguments = UcpdArguments(names, labels, tuple(places), lengths, variables)
 
     renamed = {each: sp.Symbol(f"x{at}", real=True) for at, each in enumerate([*own, *free])}
-    bumps = [
-        _bump(axis.symbol - symbolic(centre), width)
-        for axis, width in zip(ucpd.axes, widths, strict=True)
-        for centre in axis.coordinates
-    ]
-    parts = [substitute(each, renamed) for each in (height, *bumps, *values)]
     shape, symbols = tuple(len(axis.coordinates) for axis in ucpd.axes), list(renamed.values())
     floats = None if table is None else to_floats(table).ravel()
     if math.prod(shape) > _MOST_WRITTEN_OUT or every.has(Total):
-        return _Contracted(Formulas(symbols, parts), labels, shape, floats), arguments
+        formulas = Formulas(symbols, [substitute(each, renamed) for each in every])
+        axes = [(own.index(axis.symbol), np.array(axis.coordinates, float)) for axis in ucpd.axes]
+        return _Contracted(formulas, labels, axes, floats), arguments
+    bumps = (
+        _bump(axis.symbol - symbolic(centre), width)
+        for axis, width in zip(ucpd.axes, widths, strict=True)
+        for centre in axis.coordinates
+    )
+    parts = [substitute(each, renamed) for each in (height, *bumps, *values)]
     return FlatFunction(_written_out(symbols, parts, shape, floats), 0, labels), arguments
 
 
@@ -108,21 +107,28 @@ def _written_out(
 
 
 class _Contracted(FlatFunction):
-    """A UCPD whose parts are compiled, as `_written_out` takes them, and whose sum NumPy takes."""
+    """A UCPD whose sum NumPy takes. `parts` are its height, its widths, and any values not in `table`.
+
+    `axes` has the position of each finite variable, and its states.
+    """
 
     def __init__(
-        self, parts: Formulas, names: Sequence[str], shape: tuple[int, ...], table: np.ndarray | None
+        self,
+        parts: Formulas,
+        names: Sequence[str],
+        axes: Sequence[tuple[int, np.ndarray]],
+        table: np.ndarray | None,
     ) -> None:
         super().__init__(parts, 0, names)
-        self._shape, self._table, count, self.size = shape, table, self.size, 1
-        self._parts: Callable[..., np.ndarray] = FlatFunction(
-            parts, Block(0, (count,), count, lead=True), names
-        )
+        self._axes, self._table, count, self.size = axes, table, self.size, 1
+        self._parts: Callable[..., Any] = FlatFunction(parts, Block(0, (count,), count, lead=True), names)
         if any(each.has(Total) for each in parts.formulas):
             self._parts = partial(_spread_over, vectorise(parts.variables, parts.formulas))
+        offset, width = symbols = sp.symbols("offset width", real=True)
+        self._bump = FlatFunction(Formulas(symbols, [_bump(offset, width)]), 0, ("offset", "width"))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Contracted, (self.formulas, self.names, self._shape, self._table)
+        return _Contracted, (self.formulas, self.names, self._axes, self._table)
 
     def plain(self, careful: bool) -> PlainFormulas:
         raise LimitError(
@@ -130,7 +136,7 @@ class _Contracted(FlatFunction):
             "Use the UCPD's own `export`, and differentiate that in JAX."
         )
 
-    def at_points(self, fallback: Callable[..., Any]) -> Callable[..., Any]:
+    def at_points(self, arguments: Arguments, fallback: Callable[..., Any]) -> Callable[..., Any]:
         return fallback
 
     def __call__(self, values: Sequence[Any]) -> Any:
@@ -140,17 +146,17 @@ class _Contracted(FlatFunction):
             [np.broadcast_to(each, shape).ravel() for each in arrays],
             np.empty(math.prod(shape)),
         )
-        step = max(1, _ENTRIES_AT_ONCE // math.prod(self._shape))
+        step = max(1, _ENTRIES_AT_ONCE // math.prod(len(centres) for _, centres in self._axes))
         for start in range(0, len(result), step):
-            result[start : start + step] = self._sum(self._parts([x[start : start + step] for x in columns]))
+            result[start : start + step] = self._sum([x[start : start + step] for x in columns])
         return result.reshape(shape)[()]
 
     @np.errstate(all="ignore")
-    def _sum(self, parts: np.ndarray) -> np.ndarray:
-        end = 1 + sum(self._shape)
-        total = parts[:, end:] if self._table is None else self._table
-        for size in reversed(self._shape):
-            bumps, end = parts[:, end - size : end], end - size
+    def _sum(self, columns: Sequence[np.ndarray]) -> np.ndarray:
+        parts = self._parts(columns)
+        total = parts[:, 1 + len(self._axes) :] if self._table is None else self._table
+        for at, (variable, centres) in reversed(list(enumerate(self._axes, 1))):
+            bumps, size = self._bump([columns[variable][:, None] - centres, parts[:, at, None]]), len(centres)
             if total is self._table:
                 total = bumps @ total.reshape(-1, size).T
             else:

@@ -10,6 +10,7 @@ import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
+from functools import reduce
 
 import mpmath
 import numpy as np
@@ -88,6 +89,7 @@ def test_text_names_and_constants():
     same(f([1, 2], rate=0), [np.zeros(2), [np.ones(2), np.array([1, 4])], np.full(2, 2.5)])
     assert sc.lambdify(["w", "heart rate"], "w[0] + w[2]*`heart rate`")([1, 0, 2], 10) == 21
     assert sc.lambdify("x", "[[x, 1], [0, x]]")(3).tolist() == [[3, 1], [0, 3]]
+    assert sc.lambdify(A, [sp.Trace(A), sp.Determinant(A)])(SQUARE) == [5, -2]
     assert sc.lambdify("x", "x + 1")(10**30) == 1e30
     assert sc.lambdify("x", "x + 1")(np.ma.array([1, 2], mask=[0, 1])).tolist()[0] == 2
     assert np.isnan(sc.lambdify([x, y], sp.Max(x, y, 0))([np.nan, 1], [1, np.nan])).all()
@@ -199,6 +201,30 @@ def test_copies_threads_and_memory():
     assert kept() is None
 
 
+def test_lists_of_numbers_are_checked_at_every_call():
+    f, pair = sc.lambdify([t, [x, y]], t * x + y), [float("1.5"), 2]
+    before = sys.getrefcount(pair[0])
+    assert [f(2, each) for each in (pair, pair, tuple(pair), np.array(pair))] == [5] * 4
+    after = sys.getrefcount(pair[0])
+    assert after == before
+    for wrong in ([1], [1, 2, 3], 1.0, None, [1, "2"]):
+        with pytest.raises(sc.DataError):
+            f(2, wrong)
+
+
+def test_a_ucpd_of_many_bumps():
+    table = np.random.default_rng(0).dirichlet(np.ones(200), 3)
+    nodes = {
+        "U": {"states": 3, "cpd": [0.5, 0.25, 0.25]},
+        "X": {"states": 200, "parents": ["U"], "cpd": table},
+    }
+    f = sc.unify(sc.Model.from_dict({"nodes": nodes}), "X", width={"U": 0.5, "X": 2}).lambdify()
+    rows, columns = np.exp(-2 * (0.7 - np.arange(3)) ** 2), np.exp(-((90.2 - np.arange(200)) ** 2) / 8)
+    assert f(90.2, 0.7) == pytest.approx(rows @ table @ columns, rel=1e-13)
+    with pytest.raises(sc.LimitError, match="512 bumps"):
+        f.jacobian(1, 1)
+
+
 def test_every_length_and_alignment():
     f, values = sc.lambdify(x, [2 * x, 7, x + 1]), np.arange(2**20 + 50.0)
     for count in (*range(1, 75), 2**20 + 3):
@@ -220,6 +246,7 @@ def test_every_length_and_alignment():
         (lambda: sc.lambdify("w", "w + w[0]"), "both as a number and as an array"),
         (lambda: sc.lambdify("x", "__import__('os')"), "not a function"),
         (lambda: sc.lambdify(x, x, "mpmath"), "`modules`"),
+        (lambda: sc.lambdify(x, reduce(lambda p, k: k + x * p, range(1, 400))), "nested too deeply"),
         (lambda: sc.lambdify(x, x)(1j), "argument 'x'.*not real"),
         (lambda: sc.lambdify(x, x)(["1"]), "argument 'x'"),
         (lambda: sc.lambdify(x, x)([None]), "argument 'x'"),

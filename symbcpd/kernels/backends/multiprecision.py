@@ -37,7 +37,7 @@ def _by_arb(call: sp.Expr, symbols: Sequence[sp.Symbol], *numbers: Any) -> Any:
     bits, parts = gmpy2.get_context().precision, [gmpy2.mpfr(x).as_mantissa_exp() for x in numbers]
     for multiple in (2, 8, 32):
         with precision(multiple * bits):
-            ball = enclose(call, dict(zip(symbols, (arb(tuple(map(int, x))) for x in parts), strict=True)))
+            ball = enclose(call, dict(zip(symbols, (arb((int(m), int(e))) for m, e in parts), strict=True)))
         if ball.is_finite() and (ball.rel_accuracy_bits() >= bits or ball.rad() < arb(2) ** (-24 * bits)):
             mantissa, exponent = map(int, ball.mid().man_exp())
             return gmpy2.mpfr(mantissa) * gmpy2.exp2(exponent)

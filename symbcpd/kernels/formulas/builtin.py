@@ -1,6 +1,7 @@
 """Formulas at one point as a built-in function of CPython. A call through ctypes takes ten times as long.
 
-It takes floats and integers. Other calls, and points where the formulas do not hold, go to `fallback`.
+It takes floats and integers, and sequences of them. Other calls, and points where the formulas do not hold,
+go to `fallback`.
 """
 
 import ctypes
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from symbcpd.kernels.formulas.layout import Block, Layout, arranged
+from symbcpd.kernels.formulas.layout import Arguments, Block, Layout, arranged
 from symbcpd.kernels.formulas.native import point_source
 from symbcpd.kernels.formulas.plain import PlainFormulas
 from symbcpd.kernels.llvm import jit
@@ -24,6 +25,10 @@ _API = {
     "PyTuple_GetItem": "ptr (ptr, i64)",
     "PyObject_CallObject": "ptr (ptr, ptr)",
     "PyObject_Vectorcall": "ptr (ptr, ptr, i64, ptr)",
+    "PySequence_GetItem": "ptr (ptr, i64)",
+    "PySequence_Size": "i64 (ptr)",
+    "PyErr_Clear": "void ()",
+    "Py_DecRef": "void (ptr)",
     "Py_BuildValue": "ptr (ptr, ...)",
 }
 # An object's type is the last word of its header, and a float's value follows that.
@@ -52,6 +57,36 @@ whole:
   %fits = icmp eq i32 %sign, 0
   ret i1 %fits
 unknown:
+  ret i1 false
+}}
+; Follows the indices in %path, up to a -1. There it reads a number, or checks a %length that is not -1.
+define internal i1 @read_in(ptr %object, ptr %path, i64 %length, ptr %into) #0 {{
+  %index = load i64, ptr %path
+  %is_there = icmp slt i64 %index, 0
+  br i1 %is_there, label %there, label %deeper
+there:
+  %is_number = icmp slt i64 %length, 0
+  br i1 %is_number, label %number, label %list
+number:
+  %is_read = call i1 @read(ptr %object, ptr %into)
+  ret i1 %is_read
+list:
+  %size = call i64 @PySequence_Size(ptr %object)
+  %fits = icmp eq i64 %size, %length
+  br i1 %fits, label %right, label %wrong
+deeper:
+  %item = call ptr @PySequence_GetItem(ptr %object, i64 %index)
+  %failed = icmp eq ptr %item, null
+  br i1 %failed, label %wrong, label %inside
+inside:
+  %rest = getelementptr i64, ptr %path, i64 1
+  %found = call i1 @read_in(ptr %item, ptr %rest, i64 %length, ptr %into)
+  call void @Py_DecRef(ptr %item)
+  ret i1 %found
+right:
+  ret i1 true
+wrong:
+  call void @PyErr_Clear()
   ret i1 false
 }}
 define internal ptr @array(ptr %self, i64 %maker, ptr %values, i64 %bytes) #0 {{
@@ -83,23 +118,34 @@ _definitions: list[_MethodDefinition] = []
 _NEW = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
 
 
-def builtin(formulas: PlainFormulas, layout: Layout, fallback: Callable[..., Any]) -> Callable[..., Any]:
+def builtin(
+    formulas: PlainFormulas, arguments: Arguments, layout: Layout, fallback: Callable[..., Any]
+) -> Callable[..., Any]:
     module, inputs = LlvmModule(jit.host()), range(len(formulas.inputs))
     result, text, makers = _result(layout)
+    # Each variable is read, and the length of each list is checked.
+    reads = [*((place, -1) for place in arguments.places), *arguments.lengths]
+    paths = ([f"i64 {k}" for k in (*place[1:], -1)] for place, _ in reads)
     lines = [
+        *(f"@path{at} = private constant [{len(x)} x i64] [{', '.join(x)}]" for at, x in enumerate(paths)),
         "define ptr @call(ptr %self, ptr %args, i64 %count, ptr %names) #0 {",
         f"%x = alloca double\n%out = alloca [{len(formulas.outputs)} x double]",
-        f"%counted = icmp eq i64 %count, {len(inputs)}\n%unnamed = icmp eq ptr %names, null",
+        f"%counted = icmp eq i64 %count, {len(arguments.names)}\n%unnamed = icmp eq ptr %names, null",
         "%ok0 = and i1 %counted, %unnamed",
     ]
-    for at in inputs:
+    for at, (place, length) in enumerate(reads):
+        reader = (
+            f"@read_in(ptr %object{at}, ptr @path{at}, i64 {length}, "
+            if len(place) > 1 or length >= 0
+            else f"@read(ptr %object{at}, "
+        )
         lines += [
             f"br i1 %ok{at}, label %read{at}, label %other\nread{at}:",
-            f"%at{at} = getelementptr ptr, ptr %args, i64 {at}\n%object{at} = load ptr, ptr %at{at}",
-            f"%ok{at + 1} = call i1 @read(ptr %object{at}, ptr %x)\n%x{at} = load double, ptr %x",
+            f"%at{at} = getelementptr ptr, ptr %args, i64 {place[0]}\n%object{at} = load ptr, ptr %at{at}",
+            f"%ok{at + 1} = call i1 {reader}ptr %x)\n%x{at} = load double, ptr %x",
         ]
     lines += [
-        f"br i1 %ok{len(inputs)}, label %compute, label %other\ncompute:",
+        f"br i1 %ok{len(reads)}, label %compute, label %other\ncompute:",
         f"%holds = call i1 @point({''.join(f'double %x{at}, ' for at in inputs)}ptr %out)",
         "br i1 %holds, label %give, label %other\ngive:",
         *result,
@@ -120,9 +166,9 @@ def builtin(formulas: PlainFormulas, layout: Layout, fallback: Callable[..., Any
     return new(ctypes.addressof(definition), (fallback, *makers, handle), None)
 
 
-def _result(layout: Layout) -> tuple[list[str], str, list[Callable[[], np.ndarray]]]:
+def _result(layout: Layout) -> tuple[list[str], str, list[Callable[..., np.ndarray]]]:
     """The lines that make %result from %out, their format for Py_BuildValue, and what makes each array."""
-    lines, values, makers, serial = [], [], [], count()
+    lines, values, makers, serial = list[str](), list[str](), list[Callable[..., np.ndarray]](), count()
 
     def place(at: int) -> str:
         lines.append(f"%place{(n := next(serial))} = getelementptr double, ptr %out, i64 {at}")

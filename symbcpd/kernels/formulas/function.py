@@ -10,7 +10,7 @@ import numpy as np
 from symbcpd.errors import DataError
 from symbcpd.garbage import collection_paused
 from symbcpd.kernels.callables import in_numpy
-from symbcpd.kernels.formulas.layout import Block, Layout, arranged
+from symbcpd.kernels.formulas.layout import Arguments, Block, Layout, arranged
 from symbcpd.kernels.formulas.plain import Formulas, PlainFormulas
 from symbcpd.kernels.ir.arguments import allocate
 from symbcpd.kernels.runners import can_compile
@@ -41,16 +41,16 @@ class FlatFunction:
 
     @waiting("Compiling")
     @collection_paused()
-    def at_points(self, fallback: Callable[..., Any]) -> Callable[..., Any]:
+    def at_points(self, arguments: Arguments, fallback: Callable[..., Any]) -> Callable[..., Any]:
         """The same function, but quick for numbers. It passes any other call to `fallback`."""
         if not _compiles(self.plain(careful=False)):
             return fallback
         from symbcpd.kernels.formulas.builtin import builtin
 
-        return builtin(self.plain(careful=False), self.layout, fallback)
+        return builtin(self.plain(careful=False), arguments, self.layout, fallback)
 
     def __call__(self, values: Sequence[Any]) -> Any:
-        inputs, shape, is_ready = [], None, True
+        inputs, shape, is_ready = list[Any](), None, True
         for value in values:
             if type(value) is not float:
                 if type(value) is not np.ndarray or value.dtype is not _FLOAT:

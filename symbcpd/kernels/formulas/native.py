@@ -153,9 +153,9 @@ def _loop_source(formulas: PlainFormulas, varies: Sequence[bool]) -> tuple[str, 
     function.instructions(build.body)
     build.body.clear()
     for row in rows:
-        place = function.emit(f"getelementptr double, ptr {function.names[out]}, {function.typed(row)}")
+        first = function.emit(f"getelementptr double, ptr {function.names[out]}, {function.typed(row)}")
         function.lines.append(
-            f"call void @llvm.memset.p0.i64(ptr {place}, i8 0, {function.typed(size)}, i1 false)"
+            f"call void @llvm.memset.p0.i64(ptr {first}, i8 0, {function.typed(size)}, i1 false)"
         )
 
     lower.lanes = lanes
@@ -233,7 +233,7 @@ class PointerCode:
         source = module.source([point_source(module, formulas), *plain, *packed])
         handle, real = jit.link(source, jit.host(), ["plain", "packed"]), ctypes.c_double
         reals = ctypes.POINTER(real)
-        signature = (real, *[real] * count) if single else (None, *[real] * count, reals)
+        signature: Any = (real, *[real] * count) if single else (None, *[real] * count, reals)
         self.plain: Any = ctypes.CFUNCTYPE(*signature)(handle["plain"])
         self.packed: Any = ctypes.CFUNCTYPE(real, ctypes.c_int, reals)(handle["packed"])
-        self.plain.handle = self.packed.handle = handle  # which keeps the code mapped
+        vars(self.plain)["handle"] = vars(self.packed)["handle"] = handle  # which keeps the code mapped

@@ -1,9 +1,8 @@
 """`sympy.lambdify`'s two arguments, read into flat lists of variables and formulas."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from numbers import Real
+from collections.abc import Callable, Iterator
+from numbers import Rational, Real
 from typing import Any
 
 import numpy as np
@@ -11,17 +10,13 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 from sympy.matrices.expressions.matexpr import MatrixElement
 
-from symbcpd.caching import cached_property
-from symbcpd.errors import DataError, FormulaError, LimitError
+from symbcpd.errors import FormulaError, LimitError
 from symbcpd.kernels.formulas.function import FlatFunction
-from symbcpd.kernels.formulas.layout import Block, Layout
+from symbcpd.kernels.formulas.layout import Arguments, Block, Layout, Place
 from symbcpd.kernels.formulas.plain import Formulas
 from symbcpd.kernels.ir.tensors import parts_of
 from symbcpd.symbolic.numbers import substitute, symbolic
 from symbcpd.symbolic.reader import CONSTANTS, FormulaReader, suggestion
-
-Place = tuple[int, ...]
-"""An argument's position, and then indices into it."""
 
 _MOST_TERMS = 10_000
 _VARIABLES = (
@@ -35,6 +30,8 @@ _VARIABLES = (
 )
 _IN_OTHER_TERMS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("re", "conjugate", "UnevaluatedExpr"), lambda x: x),
+    "Trace": lambda matrix: matrix.as_explicit().trace(),
+    "Determinant": lambda matrix: matrix.as_explicit().det(),
     "im": lambda x: sp.S.Zero,
     "sinc": lambda x: sp.Piecewise((1, sp.Eq(x, 0)), (sp.sin(x) / x, True)),
     "frac": lambda x: x - sp.floor(x),
@@ -50,72 +47,15 @@ _IN_OTHER_TERMS: dict[str, Callable[..., Any]] = {
 """Functions that SymPy has and the formula language does not, for real arguments."""
 
 
-@dataclass(frozen=True)
-class Arguments:
-    """The arguments' names; and for each variable, its label and its place among their values."""
-
-    names: tuple[str, ...]
-    labels: tuple[str, ...]
-    places: tuple[Place, ...]
-    lengths: tuple[tuple[Place, int], ...] = ()
-    """Where a list of variables stands, and how long it is."""
-
-    @cached_property
-    def is_flat(self) -> bool:
-        return not self.lengths and self.places == tuple((at,) for at in range(len(self.names)))
-
-    def flattened(self, values: Sequence[Any]) -> Sequence[Any]:
-        """A value for each variable."""
-        if self.is_flat:
-            return values
-        try:
-            for place, length in self.lengths:
-                if len(_at(values, place)) != length:
-                    raise IndexError
-            return [_at(values, (place := each)) for each in self.places]
-        except (TypeError, LookupError):
-            name, value = self.names[place[0]], values[place[0]]
-            raise DataError(
-                f"argument {name!r}: {value!r:.80} does not hold its elements. Put those on its first axes."
-            ) from None
-
-    def sources(self, names: Sequence[str]) -> list[str]:
-        """Python source for each variable, where the arguments have these names."""
-        return [names[at] + "".join(f"[{k}]" for k in rest) for at, *rest in self.places]
-
-    def around(self, flat: FlatFunction, fallback: Callable[..., Any]) -> Callable[..., Any]:
-        """A function of these arguments that is quick at one point, and leaves the rest to `fallback`."""
-        if self.is_flat:
-            return flat.at_points(fallback)
-        tests = [f"len(values) == {len(self.names)}", *(f"len({_text(at)}) == {n}" for at, n in self.lengths)]
-        lines = [
-            "def call(*values, **named):",
-            "    try:",
-            f"        if not named and {' and '.join(tests)}:",
-            f"            return quick({', '.join(map(_text, self.places))})",
-            "    except (TypeError, LookupError):",
-            "        pass",
-            "    return fallback(*values, **named)",
-        ]
-        scope: dict[str, Any] = {"quick": flat.at_points(lambda *values: flat(values)), "fallback": fallback}
-        exec("\n".join(lines), scope)
-        return scope["call"]
-
-
-def _at(values: Any, place: Place) -> Any:
-    for at in place:
-        values = values[at]
-    return values
-
-
-def _text(place: Place) -> str:
-    return "values" + "".join(f"[{at}]" for at in place)
-
-
 def compiled(args: Any, expr: Any) -> tuple[FlatFunction, Arguments]:
-    arguments, variables, formulas, layout = _read(args, expr)
-    flat = FlatFunction(Formulas(variables, formulas), layout, arguments.labels)
-    flat.plain(careful=False)  # so that a formula that cannot be computed is refused now
+    try:
+        arguments, variables, formulas, layout = _read(args, expr)
+        flat = FlatFunction(Formulas(variables, formulas), layout, arguments.labels)
+        flat.plain(careful=False)  # so that a formula that cannot be computed is refused now
+    except RecursionError:
+        raise LimitError(
+            "a formula is nested too deeply for SymPy. Expand it, or compile it in parts."
+        ) from None
     return flat, arguments
 
 
@@ -210,7 +150,8 @@ def _layout(expr: Any, formulas: list[sp.Basic], reader: FormulaReader) -> Layou
             raise FormulaError("an entry of an array of formulas is itself a list. Give one formula in each.")
         return Block(start, tuple(map(int, expr.shape)), len(entries))
     if isinstance(expr, Real) and not isinstance(expr, sp.Basic):
-        expr = symbolic(expr) if not isinstance(expr, bool) and abs(expr) < np.inf else sp.S(float(expr))
+        is_plain = isinstance(expr, Rational) and not isinstance(expr, bool)
+        expr = symbolic(expr) if is_plain else sp.S(float(expr))
     if not isinstance(expr, sp.Expr | sp.logic.boolalg.Boolean) or isinstance(expr, sp.MatrixExpr):
         raise FormulaError(
             f"{expr!r:.80} is not a formula. Give SymPy objects or text, in a list or a Matrix."

@@ -19,6 +19,8 @@ from symbcpd.symbolic.numbers import substitute
 
 Partials = dict[sp.Expr, sp.Expr]
 """The derivative in each variable; those that are left out are 0."""
+Link = tuple[sp.Expr, sp.Expr]
+"""A part of a formula, and the derivative in it."""
 
 _ZERO, _ONE = sp.S.Zero, sp.S.One
 _CHOICES = (Where, IfSmall, IfLess)  # each has its two branches last
@@ -69,7 +71,9 @@ class Differentiator:
             low, high = map(self, (a, b) if isinstance(expr, sp.Min) else (b, a))
             tie = self._chained([(sp.S.Half, low), (sp.S.Half, high)])
             return self._either(IfLess(a, b, 1, 0), low, self._either(IfLess(b, a, 1, 0), high, tie))
-        links = [(outer(), inner) for part, outer in _links(expr) if (inner := self(part))]
+        if not isinstance(expr, Slope | sp.hyper) and not any(map(self, expr.args)):
+            return {}
+        links = [(outer, inner) for part, outer in _links(expr, self) if (inner := self(part))]
         return self._chained(links, isinstance(expr, _WITH_INFINITE_SLOPES) and not _is_whole_power(expr))
 
     def _either(self, choice: sp.Expr, then: Partials, otherwise: Partials) -> Partials:
@@ -103,28 +107,28 @@ def _is_whole_power(expr: sp.Expr) -> bool:
     return bool(expr.is_Pow and (expr.exp.is_Integer or expr.base.is_number))
 
 
-def _links(expr: sp.Expr) -> list[tuple[sp.Expr, Callable[[], sp.Expr]]]:
-    """The parts that a formula is a function of, each with the means to find the derivative in it."""
+def _links(expr: sp.Expr, moves: Callable[[sp.Expr], object]) -> list[Link]:
+    """The links to those parts of a formula that move with some variable."""
     args = expr.args
     if expr.is_Add:
-        return [(term, lambda: _ONE) for term in args]
+        return [(term, _ONE) for term in args]
     if expr.is_Mul:
-        return _links_of_share(expr) or [
-            (factor, lambda at=at: sp.Mul(*args[:at], *args[at + 1 :])) for at, factor in enumerate(args)
-        ]
+        moving = (at for at, factor in enumerate(args) if moves(factor))
+        return _links_of_share(expr) or [(args[at], sp.Mul(*args[:at], *args[at + 1 :])) for at in moving]
     if isinstance(expr, sp.exp):
-        return [(expr.exp, lambda: expr)]
+        return [(expr.exp, expr)]
     if expr.is_Pow:
         base, power = args
-        return [(base, lambda: power * base ** (power - 1)), (power, lambda: _in_exponent(base, power, expr))]
+        in_base = [(base, power * base ** (power - 1))] if moves(base) else []
+        return in_base + ([(power, _in_exponent(base, power, expr))] if moves(power) else [])
     general, parts = generalised(expr)
-    links = [(parts[each], lambda each=each: substitute(_local(general, each), parts)) for each in parts]
-    if isinstance(expr, XLogY) and not args[0].is_number:
-        links[0] = args[0], lambda: _in_exponent(args[1], args[0], _ONE)
+    links = [(part, substitute(_local(general, each), parts)) for each, part in parts.items() if moves(part)]
+    if isinstance(expr, XLogY) and moves(args[0]):
+        links[0] = args[0], _in_exponent(args[1], args[0], _ONE)
     return links
 
 
-def _links_of_share(product: sp.Mul) -> list[tuple[sp.Expr, Callable[[], sp.Expr]]]:
+def _links_of_share(product: sp.Mul) -> list[Link]:
     """For k n / (n + r), the links to k, n and r. The quotient rule would cancel where r is small."""
     factors = set(product.args)
     for divisor in (each for each in product.args if each.is_Pow and each.exp == -1 and each.base.is_Add):
@@ -132,11 +136,7 @@ def _links_of_share(product: sp.Mul) -> list[tuple[sp.Expr, Callable[[], sp.Expr
             if not n.is_number and factors.issuperset(own := sp.Mul.make_args(n)):
                 k = sp.Mul(*(each for each in product.args if each not in (divisor, *own)))
                 r = sp.Add(*(each for each in divisor.base.args if each is not n))
-                return [
-                    (k, lambda n=n, divisor=divisor: n * divisor),
-                    (n, lambda k=k, r=r, divisor=divisor: k * r * divisor**2),
-                    (r, lambda divisor=divisor: -product * divisor),
-                ]
+                return [(k, n * divisor), (n, k * r * divisor**2), (r, -product * divisor)]
     return []
 
 

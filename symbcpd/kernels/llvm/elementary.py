@@ -20,6 +20,8 @@ _HALF_PI = (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33) 
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156, -3617 / 122400)
 
 where: Any = np.where
+least: Any = np.minimum
+greatest: Any = np.maximum
 
 
 def _fma(a: Any, b: Any, c: Any) -> Traced:
@@ -54,14 +56,14 @@ def _reduced(x: Traced, low: Traced | None = None) -> tuple[Traced, Traced]:
 
 
 def _exp(x: Traced, low: Traced | None = None) -> Traced:
-    n, r = _reduced(np.maximum(-800.0, np.minimum(800.0, x)), low)
+    n, r = _reduced(greatest(-800.0, least(800.0, x)), low)
     return x.apply("scale", _fma(r * r, _series(r, polynomials.EXP), r) + 1, n)
 
 
 def _expm1(x: Traced) -> Traced:
     """2^n (expm1(r) + 1 - 2^-n)."""
-    n, r = _reduced(np.maximum(-40.0, np.minimum(800.0, x)))
-    rest = 1 - x.apply("from_bits", x.apply("bits", (_ROUNDER + 1023) - np.minimum(60.0, n)) << 52)
+    n, r = _reduced(greatest(-40.0, least(800.0, x)))
+    rest = 1 - x.apply("from_bits", x.apply("bits", (_ROUNDER + 1023) - least(60.0, n)) << 52)
     return x.apply("scale", _fma(r * r, _series(r, polynomials.EXP), r) + rest, n)
 
 
@@ -123,7 +125,7 @@ def _cosh(x: Traced) -> Traced:
 
 
 def _tanh(x: Traced) -> Traced:
-    e = _expm1(np.minimum(40.0, 2 * abs(x)))
+    e = _expm1(least(40.0, 2 * abs(x)))
     return _with_sign(e / (e + 2), x)
 
 
@@ -181,7 +183,7 @@ def _atan2(y: Traced, x: Traced) -> Traced:
 
 
 def _erfc_of_positive(x: Traced) -> Traced:
-    x = np.minimum(28.0, x)
+    x = least(28.0, x)
     scaled = _series(_fma(2 * x, 1 / (x + 4), -1.0), polynomials.ERFC)
     gauss = _exp(-(x * x), _fma(-x, x, x * x))
     return _fma(gauss, scaled, gauss) / _fma(2.0, x, 1.0)

@@ -94,8 +94,8 @@ class LlvmModule:
         if name not in self.shared:
             function, build = LlvmFunction(self, self.accurate), Builder()
             operands = [Value("real", width) for width in widths]
-            result = trace(build, self.vector_code(op), operands).value if is_vector else None
-            result = result or _by_lanes(build, op, operands)
+            code = self.vector_code(op) if is_vector else None
+            result = trace(build, code, operands).value if code else _by_lanes(build, op, operands)
             function.names.update({each: f"%x{at}" for at, each in enumerate(operands)})
             function.instructions(build.body)
             head = (

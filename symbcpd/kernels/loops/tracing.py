@@ -79,7 +79,10 @@ class Traced:
             self.build.leave_if(self.build.apply("not", active.anywhere()))
             more, *new = step(self.beside(self.build.apply("real", counter)), *old)
             if self.lanes > 1:
-                more, new = more & active, [np.where(active, *pair) for pair in zip(new, old, strict=True)]
+                more, new = (
+                    more & active,
+                    [self.apply("where", active, *pair) for pair in zip(new, old, strict=True)],
+                )
             for register, value in zip(registers, (more, *new), strict=True):
                 register.set(value)
         return [self.apply("where", going.get(), np.nan, each.get()) for each in kept]

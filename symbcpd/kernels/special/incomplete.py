@@ -49,8 +49,10 @@ def log_beta_tail(a: Array, b: Array, x: Array, upper: Array) -> Arrays:
     n = a + b
     is_upper = x * (b + 1) > (1 - x) * (a + 1)
     # The upper tail is the lower one of the mirror image: I_z(p, q), with y = 1 - z.
-    p, q = np.where(is_upper, b, a), np.where(is_upper, a, b)
-    z, y = np.where(is_upper, 1 - x, x), np.where(is_upper, x, 1 - x)
+    mirrored: Arrays = [
+        np.where(is_upper, one, other) for one, other in ((b, a), (a, b), (1 - x, x), (x, 1 - x))
+    ]
+    p, q, z, y = mirrored
     excess, is_inside = q * z - p * y, (p > 0) & (q > 0) & (z > 0)
 
     def integrand(u: Array) -> Arrays:

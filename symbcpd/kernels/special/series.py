@@ -57,7 +57,7 @@ def polylogarithm(s: Array, x: Array) -> Arrays:
 @elementwise
 def hypergeometric(log_factor: Array, x: Array, *parameters: Array) -> Arrays:
     """exp(log_factor) times the series. Its parameters come in pairs (above, below); oo is an absent one."""
-    last_turn, growth, converges = 0.0, -1.0, x == 0
+    last_turn, growth, converges = 0 * x, 0 * x - 1, x == 0
     for at, each in enumerate(parameters):
         last_turn = np.maximum(last_turn, -each)
         growth = growth + np.where(each == np.inf, 0.0, -1.0 if at % 2 else 1.0)

@@ -8,6 +8,7 @@ from scipy import special
 from sympy.codegen.cfunctions import expm1, log1p
 
 import symbcpd as sc
+from symbcpd.kernels.llvm import jit
 
 mp = mpmath.MPContext()
 mp.prec = 120
@@ -124,3 +125,14 @@ def test_many_points_and_each_alone(formula):
     error, function, columns, found = worst_error(formula, 1000)
     assert error <= FUNCTIONS[formula][0]
     assert [function(*point) for point in columns.T.tolist()] == found.tolist()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name, features", [("haswell", "+avx,+avx2,+fma"), ("x86-64", "")])
+def test_on_older_processors(name, features, monkeypatch):
+    """Narrower vectors, without AVX-512's scaling; and without a fused multiply-add, the C library."""
+    if "+avx2" not in (host := jit.host()).features.split(","):
+        pytest.skip("this processor cannot run the code")
+    monkeypatch.setattr(jit, "host", lambda: jit.Processor(host.triple, name, features))
+    for formula in FUNCTIONS:
+        test_accuracy_and_edges(formula)
