@@ -105,8 +105,7 @@ def row(name: str, workload: Workload, points: int) -> float:
     best = min(calls, key=times.__getitem__)
     first = [float(np.ravel(each)[0]) for each in values]
     plain = [
-        sp.lambdify(symbols, entries if matrix else entries[0], "math", cse=cse)
-        for cse in (False, True)
+        sp.lambdify(symbols, entries if matrix else entries[0], "math", cse=cse) for cse in (False, True)
     ]
     loop = lambda function: lambda: [function(*first) for _ in range(1000)]  # noqa: E731
     scalar = race({"ours": loop(ours), "plain": loop(plain[0]), "cse": loop(plain[1])})

@@ -154,7 +154,7 @@ class _Contracted(FlatFunction):
     @np.errstate(all="ignore")
     def _sum(self, columns: Sequence[np.ndarray]) -> np.ndarray:
         parts = self._parts(columns)
-        total = parts[:, 1 + len(self._axes) :] if self._table is None else self._table
+        total: Any = parts[:, 1 + len(self._axes) :] if self._table is None else self._table
         for at, (variable, centres) in reversed(list(enumerate(self._axes, 1))):
             bumps, size = self._bump([columns[variable][:, None] - centres, parts[:, at, None]]), len(centres)
             if total is self._table:

@@ -185,12 +185,6 @@ def test_derivatives_in_every_argument(name):
         (sp.besselj(a, x), {"a": [0, 2, 0.5, 1, 1e4], "x": [0, 0, -1, INF, 1e6]}, [1, 0, NAN, 0, NAN]),
         (sp.besselk(a, x), {"a": 0, "x": [0, -1, 1e-200]}, [INF, NAN, 460.63295011446755]),
         (sp.expint(a, x), {"a": [3, 1, 1], "x": [0, 0, 1e-200]}, [0.5, INF, 459.9398029339076]),
-        (
-            special.LogBesselI(a, x),
-            {"a": 2e4, "x": 1e8},
-            [-np.log(2e8 * np.pi) / 2 - 2 - 1e-8 + 2 / 3e8 + 1 / 8e8],
-        ),
-        (sp.hyper([1, 1], [2], x), {"x": [-2000, 0.999]}, [np.log(2001) / 2000, np.log(1000) / 0.999]),
         (sp.Ei(x), {"x": [0, 800, -800]}, [-INF, INF, 0]),
         (sp.harmonic(x), {"x": [0, 1, 4, 1e300]}, [0, 1, 25 / 12, 691.3527435631153]),
         (sp.zeta(a), {"a": [-2, 0, 1, 400]}, [0, -0.5, INF, 1]),
@@ -201,3 +195,11 @@ def test_derivatives_in_every_argument(name):
 )
 def test_ends_and_limits(formula, columns, expected):
     np.testing.assert_allclose(evaluate(formula, "numpy", **columns), expected, rtol=1e-11)
+
+
+@pytest.mark.slow
+def test_the_longest_sums_that_the_manual_promises():
+    found = evaluate(sp.hyper([1, 1], [2], x), x=[-2000, 0.999])
+    np.testing.assert_allclose(found, [np.log(2001) / 2000, np.log(1000) / 0.999], rtol=1e-11)
+    debye = -np.log(2e8 * np.pi) / 2 - 2 - 1e-8 + 2 / 3e8 + 1 / 8e8
+    np.testing.assert_allclose(evaluate(special.LogBesselI(a, x), a=2e4, x=1e8), [debye], rtol=1e-11)
