@@ -219,7 +219,8 @@ def test_a_proof_edited_to_say_two_and_a_half_fails():
 
 
 def test_each_rule_has_a_title_and_a_line_in_the_manual():
-    manual = (Path(__file__).parents[2] / "docs" / "proofs.md").read_text(encoding="utf-8")
+    pages = (Path(__file__).parents[2] / "docs" / name for name in ("proofs.md", "arrays.md"))
+    manual = "".join(page.read_text(encoding="utf-8") for page in pages)
     with pytest.raises(proof.CertificateError):  # which loads the rules for arrays
         follow("m == m", ("vector(m, n)",), "proved", [])
     assert set(TITLES) == set(RULES)

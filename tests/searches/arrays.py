@@ -115,16 +115,17 @@ SLIPS = (
 )
 
 
-def generated(rule, rng):
-    """A claim for a rule, and whether it is free of slips."""
+def generated(rule, seed):
+    """A claim for a rule, whether it is free of slips, and the generator for its points."""
+    rng = random.Random(f"{rule} {seed}")
     fills = {f"{kind}{at}": rng.choice(options) for kind, options in HOLES.items() for at in (1, 2)}
     claim = rng.choice(TEMPLATES[rule]).format(**fills)
     found = [(match, new) for old, new in SLIPS for match in re.finditer(old, claim)]
     found = [(match, new) for match, new in found if not claim[: match.start()].endswith(", n")]
     if rng.random() < 0.4:
-        return claim, True
+        return claim, True, rng
     match, new = rng.choice(found)
-    return claim[: match.start()] + match.expand(new) + claim[match.end() :], False
+    return claim[: match.start()] + match.expand(new) + claim[match.end() :], False, rng
 
 
 def random_point(n, k, rng):
@@ -138,8 +139,7 @@ def random_point(n, k, rng):
 
 def outcome(rule, seed):
     """What became of one case, and its claim."""
-    rng = random.Random(f"{rule} {seed}")
-    claim, is_intact = generated(rule, rng)
+    claim, is_intact, rng = generated(rule, seed)
     try:
         attempt = ArrayAttempt(claim, ASSUMED)
         rules = within(20, attempt.rules_of_a_proof)
@@ -156,9 +156,9 @@ def outcome(rule, seed):
     return "undecided" if is_intact else "a slip, undecided" if is_true else "false, and not proved", claim
 
 
-def search(rule, cases):
+def search(rule, seeds):
     counts = Counter()
-    for seed in range(cases):
+    for seed in seeds:
         found, claim = outcome(rule, seed)
         counts[found] += 1
         if found in ("wrong", "mislabelled", "undecided"):
@@ -168,4 +168,4 @@ def search(rule, cases):
 
 if __name__ == "__main__":
     for name in sys.argv[2:] or TEMPLATES:
-        print(name, dict(search(name, int(sys.argv[1]))), flush=True)
+        print(name, dict(search(name, range(int(sys.argv[1])))), flush=True)
