@@ -292,7 +292,7 @@ class NumpyFormula:
         if isinstance(plain, Entry):
             return self._entry(plain)
         if isinstance(plain, Axis):
-            return f"np.arange({self.extent(plain)}){self._spread([plain])}"
+            return f"np.arange({self.scope.extent(plain)}){self._spread([plain])}"
         if kind_of(plain) != "real":
             return str(plain)
         return repr(float(plain)).replace("inf", "np.inf").replace("nan", "np.nan")
