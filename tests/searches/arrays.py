@@ -40,7 +40,10 @@ TEMPLATES = {
         "inv({D1} + outer({V1}, {V1})) @ {V1} == inv({D1}) @ {V1}/(1 + {V1} @ inv({D1}) @ {V1})",
         "inv([[{G1}, {M1}], [0*B, {G2}]]) == [[inv({G1}), -inv({G1}) @ {M1} @ inv({G2})], [0*B, inv({G2})]]",
     ),
-    "definite_form": ("det({D1} - {D1} @ inv({D1} + {D2}) @ {D1}) >= 0",),
+    "definite_form": (
+        "det({D1} - {D1} @ inv({D1} + {D2}) @ {D1}) >= 0",
+        "log(det({D1} - {D1} @ inv({D1} + {D2}) @ {D1})) == log(det({D1} @ {D2})/det({D1} + {D2}))",
+    ),
     "trace_identity": (
         "trace({D1} @ inv({D1} + {D2})) == n - trace(inv({D1} + {D2}) @ {D2})",
         "{V1} @ inv(P + {D2}) @ P @ {V2} + {V2} @ {D2} @ inv(P + {D2}) @ {V1} == {V1} @ {V2}",
