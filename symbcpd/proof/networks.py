@@ -24,14 +24,13 @@ from symbcpd.network.distributions.base import (
     Density,
     Distribution,
     FamilyMember,
-    Lemma,
     Softmax,
     VectorFamily,
 )
 from symbcpd.network.distributions.families import FAMILIES
 from symbcpd.network.distributions.gaussians import GaussianVector
 from symbcpd.network.distributions.mixtures import Mixture
-from symbcpd.network.distributions.record import Family
+from symbcpd.network.distributions.record import Family, Lemma
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.probes import is_on_simplex, support_of
 from symbcpd.proof import theorems

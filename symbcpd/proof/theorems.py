@@ -1,7 +1,8 @@
 """The claims, in any dimension, that make a mixture or a distribution of vectors a distribution."""
 
-from symbcpd.network.distributions.base import Distribution, FamilyMember, Lemma
+from symbcpd.network.distributions.base import Distribution, FamilyMember
 from symbcpd.network.distributions.mixtures import Mixture
+from symbcpd.network.distributions.record import Lemma
 
 _GAUSSIAN = ("vector(m, n)", "positive_definite(S, n)")
 _WEIGHTS = ("vector(w, K)", "w >= 0", "Sum(w[k], (k, 0, K - 1)) == 1")

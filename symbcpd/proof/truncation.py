@@ -8,9 +8,8 @@ from collections.abc import Iterator, Sequence
 
 import sympy as sp
 
-from symbcpd.network.distributions.base import Lemma
 from symbcpd.network.distributions.families.table import FAMILIES, SIDES
-from symbcpd.network.distributions.record import X
+from symbcpd.network.distributions.record import Lemma, X
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.writing import write
 

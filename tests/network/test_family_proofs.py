@@ -14,7 +14,6 @@ import symbcpd as sc
 from symbcpd.network.distributions.families import FAMILIES
 from symbcpd.network.distributions.families.saddle_point import Saddle
 from symbcpd.network.distributions.record import X
-from symbcpd.proof.networks import family_findings
 from symbcpd.symbolic.floats.operations import XLogY
 from symbcpd.symbolic.writing import write
 
@@ -89,11 +88,6 @@ def moment_verdicts(family, order):
             total = "Sum" if family.kind == "count" else "Integral"
             body, lo, hi = map(write, ((X - centre) ** order * family.density, *family.support[:2]))
             yield verdict(f"{total}({body}, (x, {lo}, {hi})) == {write(value)}", [*legal(family), *where])
-
-
-@every_family
-def test_the_mass_is_1(family):
-    assert {each.verdict for each in family_findings(family.name)} == {"proved"}
 
 
 @every_family

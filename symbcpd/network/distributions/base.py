@@ -3,21 +3,20 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import sympy as sp
 
 from symbcpd.network.distributions import record
 from symbcpd.network.distributions.families import FAMILIES
-from symbcpd.network.distributions.families.in_floats import Part
+from symbcpd.network.distributions.filling import Let, in_floats, named_in_floats
 from symbcpd.network.distributions.record import Condition, Draws, Family, Kind, Support, X
 from symbcpd.network.rounding import Residual, size_of_sum
-from symbcpd.symbolic.floats.operations import Times, XLogY, either, log_sum
-from symbcpd.symbolic.floats.stable_forms import is_steep, log_of_density, stable, stable_log
+from symbcpd.symbolic.floats.operations import either, log_sum
+from symbcpd.symbolic.floats.stable_forms import log_of_density, stable, stable_log
 from symbcpd.symbolic.numbers import build, substitute, symbolic
 from symbcpd.symbolic.writing import unused_name, write
 
-Let = Callable[[sp.Expr], sp.Expr]
 Vector = tuple[sp.Expr, ...]
 Matrix = tuple[Vector, ...]
 Present = Sequence[sp.Basic] | None  # for each element of a vector, whether it is observed; None if all are
@@ -34,44 +33,6 @@ def inline(value: sp.Expr) -> sp.Expr:
 def select(condition: sp.Basic, value: Any, otherwise: Any) -> sp.Expr:
     """`value` where the condition holds, and else `otherwise`, as a Piecewise."""
     return build(sp.Piecewise, sp.Tuple(value, condition), sp.Tuple(otherwise, True))
-
-
-def named_in_floats(argument: sp.Expr, let: Let) -> sp.Expr:
-    return argument if argument.is_Atom else let(stable(argument))
-
-
-def in_floats(
-    log_density: sp.Expr, arguments: Mapping[sp.Symbol, sp.Expr], x: sp.Expr, let: Let, names: Vector = ()
-) -> sp.Expr:
-    """A stable form in `X` and some parameters, at `x` and their `arguments`, which may have `names` already.
-
-    The log of exp(-800), of 1 - p for a logistic p, or of b - a, is lost once the arguments are floats. So
-    such a log is taken of the arguments' formulas.
-    """
-    names = names or tuple(named_in_floats(each, let) for each in arguments.values())
-    written, named = {X: x, **arguments}, {X: x, **dict(zip(arguments, names, strict=True))}
-    values: dict[sp.Basic, sp.Basic] = dict(named)
-    for part in sp.ordered(log_density.atoms(sp.log, XLogY)):
-        *weight, base = part.args
-        if not base.free_symbols - {X} or base.has(Part) or (base.has(X) and base.has(sp.log)):
-            continue
-        filled = substitute(base, written)
-        is_difference = base.is_Add and not base.has(X) and filled != substitute(base, named)
-        if is_difference or is_steep(filled):
-            log_value = let(stable_log(filled))
-            values[part] = Times(substitute(weight[0], named), log_value) if weight else log_value
-    for part in sp.postorder_traversal(log_density) if log_density.has(Part) else ():
-        if isinstance(part, Part) and part not in values:
-            values[part] = let(substitute(part.args[0], values))
-    return substitute(log_density, values)
-
-
-class Lemma(NamedTuple):
-    """A claim that is part of the proof that a family is a distribution."""
-
-    subject: str
-    claim: str
-    assumptions: tuple[str, ...]
 
 
 @dataclass(frozen=True)

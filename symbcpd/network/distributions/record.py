@@ -65,6 +65,14 @@ def whole(value: sp.Expr, subject: str = "") -> Condition:
     return Condition(sp.Eq(value, sp.floor(value), evaluate=False), subject or str(value), "a whole number")
 
 
+class Lemma(NamedTuple):
+    """A claim that is part of the proof that a family is a distribution."""
+
+    subject: str
+    claim: str
+    assumptions: tuple[str, ...]
+
+
 class Tail(NamedTuple):
     probability: sp.Expr
     log: sp.Expr  # in its form for floats

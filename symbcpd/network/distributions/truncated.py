@@ -13,10 +13,11 @@ from sympy.codegen.cfunctions import expm1
 
 from symbcpd.errors import FormulaError
 from symbcpd.network.distributions import record
-from symbcpd.network.distributions.base import BOUND, Density, Distribution, FamilyMember, in_floats
+from symbcpd.network.distributions.base import BOUND, Density, Distribution, FamilyMember
 from symbcpd.network.distributions.families import FAMILIES
 from symbcpd.network.distributions.families.in_floats import Grouped, Part
 from symbcpd.network.distributions.families.table import SIDES, real
+from symbcpd.network.distributions.filling import in_floats
 from symbcpd.network.distributions.normalised import normalised
 from symbcpd.network.distributions.record import Condition, Draws, Family, Support, X
 from symbcpd.symbolic.floats.operations import Magnitude

@@ -16,14 +16,13 @@ from symbcpd.network.distributions.base import (
     Present,
     Vector,
     VectorFamily,
-    in_floats,
     inline,
-    named_in_floats,
     over_sum,
     select,
 )
 from symbcpd.network.distributions.families import saddle_point, variates
 from symbcpd.network.distributions.families.in_floats import Grouped, Nil, Unit
+from symbcpd.network.distributions.filling import in_floats, named_in_floats
 from symbcpd.network.distributions.gaussians import MultivariateNormal
 from symbcpd.network.distributions.record import Condition, Draws, Kind, Support, X
 from symbcpd.symbolic.floats.operations import LogAddExp, Magnitude, Ratio, either
