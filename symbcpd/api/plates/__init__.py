@@ -1,0 +1,1 @@
+"""Models with plates: their questions, and results that keep the members' labels."""

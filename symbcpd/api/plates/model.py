@@ -1,0 +1,175 @@
+"""`PlateModel`: what `load` and `Model.from_dict` give for a model with `[plates]`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from types import MappingProxyType
+from typing import Any
+
+from symbcpd.api.arguments import Names, checked, names_of
+from symbcpd.api.model import Model, _value
+from symbcpd.caching import cached_property
+from symbcpd.errors import ArgumentError, Error, ModelError, located
+from symbcpd.garbage import collection_paused
+from symbcpd.network.layout import Layout, plain
+from symbcpd.network.plates.grounding import grounded
+from symbcpd.network.plates.reading import read_classes
+from symbcpd.network.plates.structure import Population
+from symbcpd.network.reading import read_parameter
+from symbcpd.progress import waiting
+from symbcpd.symbolic.reader import suggestion
+
+_COMPILING = ("threads", "backend")
+_QUERYING = (*_COMPILING, "exact", "method", "samples", "seed", "components", "damping", "iterations", "tolerance")
+
+
+@checked
+class PlateModel(Model):
+    """A model with plates. Its nodes are classes, each with one ground node for each member of its plate.
+
+    Data is one long table, a mapping from plate to table, or a folder with a file for each plate. `report`,
+    `sc.prove` and `sc.unify` take each class once. Other questions go to the model that `unroll` gives.
+    """
+
+    def __init__(self, layout: Layout, source: str = "", check_densities: bool = True) -> None:
+        self._checks_densities = check_densities
+        with located(source), waiting("Reading the model"), collection_paused():
+            self._bind(layout, read_classes(layout, source))
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        """The classes' names."""
+        return tuple(self._layout["nodes"])
+
+    @property
+    def plates(self) -> dict[str, tuple[str, ...]]:
+        """The nodes in each plate."""
+        home = self.network.plates.home
+        return {plate: tuple(name for name in self if home[name] == plate) for plate in self._layout["plates"]}
+
+    def __iter__(self) -> Any:
+        return iter(self.nodes)
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    @cached_property
+    def parameters(self) -> Mapping[str, Any]:
+        """As a `Model`'s. One whose value differs among the members of its plate is a mapping by label."""
+        found = {name: _value(each.value) for name, each in self._written.parameters.items()}
+        for name, given in self.network.plates.own_values.items():
+            if isinstance(given, dict):
+                found[name] = {label: _value(read_parameter(name, each).value) for label, each in given.items()}
+        return MappingProxyType(found)
+
+    def with_parameters(self, values: Mapping[Any, Any] | None = None, /, **named: Any) -> Model:
+        """The same model with other values. A parameter in a plate takes a number, or a mapping by label."""
+        declared = dict(self._layout.get("parameters", {}))
+        for key, value in {**(values or {}), **named}.items():
+            if (name := str(key)) not in declared:
+                raise ModelError(f"the model has no parameter {name!r}.{suggestion(name, declared)} Declare it.")
+            given = dict(declared[name]) if isinstance(declared[name], dict) else {}
+            given |= {"shape": list(shape)} if (shape := self._written.parameters[name].shape) else {}
+            given.pop("value", None)
+            value = {str(label): each for label, each in value.items()} if isinstance(value, Mapping) else value
+            with located(f"parameter {name!r}"):
+                declared[name] = given | ({} if value is None else {"value": plain(value)})
+        return Model(self._layout | {"parameters": declared}, self.network.source, self._checks_densities)
+
+    def _population(self, data: Any, observed: Names = None, lengths: Any = None) -> Population:
+        from symbcpd.formats.plates import read_population
+
+        if lengths is not None:
+            raise Error("`lengths` has no meaning with plates. Tell the groups apart by a plate's column.")
+        if isinstance(data, int):
+            raise Error("a model with plates has members, not steps. Give a table of them, or nothing.")
+        return read_population(self.network, data, None if observed is None else names_of(observed))
+
+    @waiting("Unrolling")
+    def unroll(self, rows: Any = None) -> Model:
+        """The ground network for the members that `rows` or the model names, with nodes like `Ability[ann]`.
+
+        A member that is just a row of a table has its position for a label.
+        """
+        return Model(grounded(self.network, self._population(rows)))
+
+    def loglik(self, data: Any, lengths: Any = None, **options: Any) -> Any:
+        """log p(data), with a `guarantee` and a `stderr`. The options are those of `query`."""
+        return self._query([], self._population(data, options.pop("observed", None), lengths), options).loglik
+
+    def query(self, nodes: Any = None, evidence: Any = None, **options: Any) -> Any:
+        """The posterior of each member of each of `nodes`; by default, of the nodes that have no column.
+
+        The result for a node in a plate has `members`. `exact` and `method` go to the ground network.
+        """
+        population = self._population(evidence, options.pop("observed", None))
+        hidden = [name for name in self if name not in population.columns]
+        return self._query(hidden if nodes is None else [nodes] if isinstance(nodes, str) else nodes, population, options)
+
+    @waiting("Inferring")
+    def _query(self, nodes: Any, population: Population, options: dict[str, Any]) -> Any:
+        from symbcpd.api.plates.queries import query
+
+        _check_options(options, _QUERYING)
+        for name in (nodes := list(nodes)):
+            if name not in self.nodes:
+                raise ModelError(
+                    f"the model has no node {name!r:.80}.{suggestion(str(name), self.nodes)} Use one of "
+                    f"{', '.join(self):.200}. For a joint of members, ask the model that `unroll` gives."
+                )
+        with located(self.network.source):
+            return query(self.network, population, nodes, options)
+
+    @cached_property
+    def _class_models(self) -> Any:
+        from symbcpd.api.plates.sampling import class_model
+
+        return cache(partial(class_model, self.network))
+
+    def sample(self, steps: Any = None, *, seed: Any = None, inputs: Any = None, **options: Any) -> dict[str, Any]:
+        """Draw every node afresh, for the members and inputs in a table, or else for the model's members.
+
+        The result is data: one long table if one plate leads to all others, and else a table for each plate,
+        as it is too if the members were given so.
+        """
+        from symbcpd.api.plates.sampling import sample
+
+        _check_options(options, _COMPILING)
+        if (steps := None if type(steps) is int and steps == 1 else steps) is not None and inputs is not None:
+            raise Error("two tables give the members. Give one, with the inputs among its columns.")
+        population = self._population(inputs if steps is None else steps, ())
+        return sample(self.network, population, self._class_models, seed, options)
+
+    def fit(
+        self,
+        data: Any,
+        lengths: Any = None,
+        *,
+        fixed: Sequence[str] | str = (),
+        restarts: int | None = None,
+        prior: float = 0,
+        iterations: int = 1000,
+        tolerance: float = 1e-8,
+        seed: int | None = 0,
+        particles: int | None = None,
+        executor: Any = None,
+        method: str | None = None,
+        **options: Any,
+    ) -> Any:
+        """As `Model.fit`. All members of a class share its table, and the parameters that are in no plate."""
+        from symbcpd.api.fit import FitOptions, checked_options
+        from symbcpd.api.plates.fit import fit
+
+        population = self._population(data, options.pop("observed", None), lengths)
+        _check_options(options, _COMPILING)
+        given = FitOptions(names_of(fixed) or (), restarts, prior, iterations, tolerance, seed, particles)
+        with located(self.network.source), waiting("Fitting"):
+            return fit(self, population, checked_options(replace(given, method=method)), options)
+
+
+def _check_options(options: Mapping[str, Any], known: Sequence[str]) -> None:
+    for name in options.keys() - known:
+        raise ArgumentError(
+            f"`{name}` is not an option for a model with plates.{suggestion(name, known)} "
+            f"Use {', '.join(known)} or observed."
+        )

@@ -1,0 +1,41 @@
+"""The commands `loglik`, `query` and `sample`, for a model with plates."""
+
+import argparse
+import sys
+from typing import Any
+
+from symbcpd.api.display import node_columns
+from symbcpd.cli.common import chosen, names_in
+from symbcpd.cli.series import fields_of, wants_json, write_result
+from symbcpd.errors import Error
+
+_OPTIONS = ("exact", "method", "samples", "seed", "components", "damping", "iterations", "tolerance", "particles")
+
+
+def run(args: argparse.Namespace, model: Any) -> None:
+    if args.command == "sample":
+        _sample(args, model)
+        return
+    if any(getattr(args, name, None) for name in ("given", "soft", "joint", "explain")):
+        raise Error("a model with plates takes its evidence from --data, and has no --joint or --explain.")
+    options = chosen(args, "backend", *_OPTIONS) | {"observed": names_in(args.observed, model.nodes)}
+    nodes = names_in(args.nodes, model.nodes) if args.command == "query" else []
+    result = model.query(nodes, args.data, **options)
+    if wants_json(args):
+        write_result(args, fields_of(result) | {"stderr": getattr(result.loglik, "stderr", 0.0)})
+        return
+    if args.command == "query" and not result:
+        raise Error(f"{args.data} has a column for every node. Name the nodes to infer after the model.")
+    write_result(args, result.columns() if args.command == "query" else str(result.loglik))
+    if result.guarantee != "exact":
+        error = result.loglik.stderr
+        print(f"This is an estimate. The log-likelihood's standard error is {error:.2g}.", file=sys.stderr)
+
+
+def _sample(args: argparse.Namespace, model: Any) -> None:
+    if (args.steps if args.length is None else args.length) != 1 or args.sequences != 1:
+        raise Error("a model with plates is drawn once. Give 1 for STEPS, and the members with --inputs.")
+    tables = model.sample(args.inputs, seed=args.seed, backend=args.backend)
+    if not wants_json(args) and any(isinstance(each, dict) for each in tables.values()):
+        raise Error("this sample has a table for each plate, which one CSV file cannot hold. Add --json.")
+    write_result(args, tables if wants_json(args) else list(node_columns(tables)))

@@ -1,0 +1,128 @@
+"""The ground network: a node such as `Ability[ann]` for each member of each class."""
+
+import math
+import re
+from collections.abc import Hashable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from symbcpd.errors import LimitError
+from symbcpd.network.cpds import MAX_ENTRIES, Cpd
+from symbcpd.network.entries import EntryReader
+from symbcpd.network.graph import Network, Node
+from symbcpd.network.layout import Layout, plain
+from symbcpd.network.plates.reading import each_formula
+from symbcpd.network.plates.structure import TOP, Population
+from symbcpd.network.unrolling import MAX_NODES
+from symbcpd.symbolic.parser import SyntaxTree
+from symbcpd.symbolic.trees import call, joined, number, substituted
+
+_AWKWARD = re.compile(r"^\s*t\s*($|[-+−])|[]`['\\]")  # labels that would read as a lag, or end a name
+
+
+def _spelled(label: Hashable) -> str:
+    text = str(label)
+    return repr(text).replace("`", r"\x60").replace("[", r"\x5b") if _AWKWARD.search(text) else text
+
+
+def ground_names(population: Population, name: str) -> list[str]:
+    """The name that a node or a parameter has for each member of its plate."""
+    if (plate := population.plates.home[name]) == TOP:
+        return [name]
+    return [f"{name}[{_spelled(label)}]" for label in population.labels[plate]]
+
+
+def ground_size(network: Network, population: Population) -> int:
+    plates = population.plates
+    return sum(population.size(plates.home[name]) for name in network.nodes if name not in plates.aggregates)
+
+
+def grounded(network: Network, population: Population) -> Layout:
+    """The layout of the ground network."""
+    if (size := ground_size(network, population)) > MAX_NODES:
+        raise LimitError(
+            f"that makes {size:,} nodes, past the limit of {MAX_NODES:,}. Unroll fewer rows, or give the "
+            "data to `loglik`, `query` or `fit`."
+        )
+    plates, parameters, nodes = population.plates, {}, {}
+    grounder = _Grounder(network, population)
+    for name, given in plates.classes["parameters"].items():
+        if name not in plates.own_values:
+            parameters[name] = given
+            continue
+        for each, value in zip(grounder.names(name), population.own_values(name), strict=True):
+            parameters[each] = given if value is None else given | {"value": value}
+    for name, node in network.nodes.items():
+        if name not in plates.aggregates:
+            nodes |= grounder.members(node)
+    kept = {key: value for key, value in plates.classes.items() if key != "parameters"}
+    return kept | ({"parameters": parameters} if parameters else {}) | {"nodes": nodes}
+
+
+class _Grounder:
+    def __init__(self, network: Network, population: Population) -> None:
+        self._network, self._population, self._plates = network, population, population.plates
+        self.names = cache(lambda name: ground_names(population, name))
+        self._below = cache(self._members_below)
+
+    def _members_below(self, name: str) -> list[np.ndarray]:
+        owners = self._population.below(name)
+        counts = np.bincount(owners, minlength=self._population.size(self._plates.home[name]))
+        return np.split(np.argsort(owners, kind="stable"), np.cumsum(counts)[:-1])
+
+    def _name(self, name: str, plate: str, member: int) -> str:
+        return self.names(name)[self._population.of(plate, self._plates.home[name])[member]]
+
+    def members(self, node: Node) -> dict[str, Any]:
+        given = dict(self._plates.classes["nodes"][node.name])
+        given |= {"states": plain(node.states)} if node.states else {"size": node.size} if node.size else {}
+        if node.cpd is None:
+            return dict.fromkeys(self.names(node.name), given)
+        plate, aggregates = self._plates.home[node.name], self._plates.aggregates
+        direct = [each.name for each in node.parents if each.name not in aggregates]
+        renamed = [node.name, *direct, *self._plates.own_values.keys() & node.cpd.names]
+        rows = self._rows(node, given["cpd"]) if len(direct) < len(node.parents) else None
+        found = {}
+        for member, name in enumerate(self.names(node.name)):
+            values = {each: SyntaxTree("quoted", self._name(each, plate, member)) for each in renamed}
+            read: dict[str, int] = {}
+            for parent in (each.name for each in node.parents if each.name in aggregates):
+                values[parent] = self._aggregate(parent, member, read)
+            own = [values[each].text for each in direct]
+            read = {each: states for each, states in read.items() if each not in own}
+            cpd = each_formula(rows or given["cpd"], lambda tree, values=values: substituted(tree, values))  # type: ignore[misc]
+            if rows and (copies := math.prod(read.values())) * len(rows) > MAX_ENTRIES:
+                raise LimitError(
+                    f"node {name!r} aggregates {len(read)} finite nodes, which makes a table past the limit "
+                    f"of {MAX_ENTRIES:,} entries. Observe them, or give it fewer members."
+                )
+            found[name] = given | {"cpd": cpd * copies if rows else cpd}
+            found[name] |= {"parents": [*read, *own]} if node.parents else {}
+        return found
+
+    def _rows(self, node: Node, written: Any) -> list[Any] | None:
+        """A CPD's rows in order, to repeat for the states of aggregated nodes; None if one serves for all."""
+        reader = EntryReader(Cpd(node.lagged(0), node.parents), self._network, "probabilities")
+        if isinstance(written, dict) and not node.cpd.finite and node.states:  # type: ignore[union-attr]
+            keyed = {node.find(state): entry for state, entry in written.items()}
+            return [[keyed.get(at, 0) for at in range(len(node.states))]]
+        if reader.is_entry(written):
+            return None
+        return reader.keyed(written) if isinstance(written, dict) else reader.flattened(written)
+
+    def _aggregate(self, name: str, member: int, read: dict[str, int]) -> SyntaxTree:
+        """One member's aggregate, written out. `read` gains each node that it reads, and its states."""
+        function, plate, argument, formula, parents = self._plates.aggregates[name]
+        below, terms = self._below(name)[member].tolist(), []
+        if formula == 1 and function == "count":
+            return number(len(below))
+        for each in below:
+            names = {parent: self._name(parent, plate, each) for parent in parents}
+            read |= {names[parent]: len(self._network.nodes[parent].states or [0]) for parent in parents}
+            terms.append(substituted(argument, {key: SyntaxTree("quoted", to) for key, to in names.items()}))
+        if function in ("max", "min"):
+            return call(function.title(), *terms)
+        total = SyntaxTree("sum", "", (number(0), *terms), ("+",) * len(terms)) if terms else number(0)
+        return joined(total, "/", number(len(terms))) if function == "mean" else total
