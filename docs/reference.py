@@ -16,6 +16,7 @@ SECTIONS = {
     "Inference": "Kernel Stream Posterior Marginal Moments GaussianMixture Path Paths Gradient "
     "LogLikelihoods",
     "Static queries": "Beliefs Explained",
+    "Plates": "PlateModel PlateBeliefs MemberMoments MemberMarginal PlateFit",
     "Learning": "Fit learn Learned",
     "Proofs": "prove Proof ModelProof prove_file Proofs evaluate Evaluation "
     "normalise Normaliser verify load_proof",

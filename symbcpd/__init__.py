@@ -39,6 +39,9 @@ if TYPE_CHECKING:
     from symbcpd.api.learn import Learned, learn
     from symbcpd.api.model import Model, examples, load
     from symbcpd.api.node import ModelNode
+    from symbcpd.api.plates.fit import PlateFit
+    from symbcpd.api.plates.model import PlateModel
+    from symbcpd.api.plates.results import MemberMarginal, MemberMoments, PlateBeliefs
     from symbcpd.api.proofs import ModelProof, Proof, load_proof, prove
     from symbcpd.api.query import Beliefs, Explained
     from symbcpd.api.report import Report
@@ -72,6 +75,9 @@ _HOMES = {
     "model": ("Model", "examples", "load"),
     "node": ("ModelNode",),
     "proofs": ("ModelProof", "Proof", "load_proof", "prove"),
+    "plates.fit": ("PlateFit",),
+    "plates.model": ("PlateModel",),
+    "plates.results": ("MemberMarginal", "MemberMoments", "PlateBeliefs"),
     "query": ("Beliefs", "Explained"),
     "report": ("Report",),
     "results": ("GaussianMixture", "Gradient", "Marginal", "Moments", "Path", "Paths", "Posterior"),
@@ -103,6 +109,8 @@ __all__ = [
     "LimitError",
     "LogLikelihoods",
     "Marginal",
+    "MemberMarginal",
+    "MemberMoments",
     "Model",
     "ModelError",
     "ModelNode",
@@ -112,6 +120,9 @@ __all__ = [
     "Normaliser",
     "Path",
     "Paths",
+    "PlateBeliefs",
+    "PlateFit",
+    "PlateModel",
     "Posterior",
     "PosteriorBound",
     "PosteriorError",

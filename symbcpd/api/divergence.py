@@ -199,6 +199,8 @@ def measured(measure: Measure, p: Any, q: Any, request: PrecisionRequest, unit: 
     if hasattr(p, "network") and hasattr(q, "network"):
         from symbcpd.inference.compare.networks import network_divergence
 
+        for each in (p, q):
+            each.network.check_ground("divergence")
         compute = partial(network_divergence, measure, p.network, q.network)
     else:
         compute = partial(pairs.divergence, measure, *_pair(p, q))
@@ -214,6 +216,7 @@ def mutual_information(
     """`Model.mutual_information`."""
     from symbcpd.inference.compare import information
 
+    model.network.check_ground("mutual information")
     network, states, known = model.network, dict[str, int](), dict[sp.Basic, sp.Basic]()
     if network.dynamic:
         raise ModelError(

@@ -46,6 +46,7 @@ class Fit(Displayed):
         self._estimate, self._origin = estimate, model
         if model.network.has_densities:
             _ = self.model  # A `Density` must be one at the fitted values too.
+        self._method = estimate.problem.options.method
         loglik, stderr = estimate.loglik, estimate.stderr
         kind = Loglik if len(estimate.problem.data.lengths) == 1 else TotalLoglik
         self.loglik = kind(loglik) if stderr is None else EstimatedLoglik(loglik, stderr)
@@ -154,7 +155,7 @@ class Fit(Displayed):
     def blocks(self) -> list[Block]:
         outcome = "Converged" if self.converged else "Stopped"
         loglik = f"{self.loglik:.10g}"
-        method = self._estimate.problem.options.method
+        method = self._method
         if self.loglik.guarantee != "exact":
             how = f"by the {method.upper()}" if method else f"with standard error {self.loglik.stderr:.2g}"
             loglik += f" (estimated, {how})"
@@ -193,13 +194,7 @@ def _written(layout: Layout, estimate: fitting.FittedNetwork) -> Layout:
 def fit(model: "Model", data: Any, lengths: Any, given: FitOptions, compiling: Compiling) -> Fit:
     """See `Model.fit`. Each note on the fit is also a warning."""
     options = replace(
-        given,
-        restarts=optional(given.restarts, "restarts", 0),
-        prior=_amount(given.prior, "prior"),
-        iterations=whole(given.iterations, "iterations", 1),
-        tolerance=_amount(given.tolerance, "tolerance"),
-        seed=optional(given.seed, "seed", 0),
-        particles=optional(given.particles, "particles", 1),
+        checked_options(given),
         settings=Settings(
             compiling.get("backend") or fastest_backend(),
             compiling.get("threads"),
@@ -214,6 +209,18 @@ def fit(model: "Model", data: Any, lengths: Any, given: FitOptions, compiling: C
     for note in found.notes:
         warnings.warn(note, ModelWarning, stacklevel=4)
     return found
+
+
+def checked_options(given: FitOptions) -> FitOptions:
+    return replace(
+        given,
+        restarts=optional(given.restarts, "restarts", 0),
+        prior=_amount(given.prior, "prior"),
+        iterations=whole(given.iterations, "iterations", 1),
+        tolerance=_amount(given.tolerance, "tolerance"),
+        seed=optional(given.seed, "seed", 0),
+        particles=optional(given.particles, "particles", 1),
+    )
 
 
 def _amount(value: Any, name: str) -> float:

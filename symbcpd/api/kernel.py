@@ -99,6 +99,7 @@ class Kernel:
         method: str | None = None,
         likelihoods: Names = None,
     ) -> None:
+        network.check_ground("kernel for filters, explanations or exports")
         if backend not in _BACKENDS:
             raise Error(
                 f"there is no backend {backend!r:.80}. Choose 'native' or 'numpy', or pass exact=True."

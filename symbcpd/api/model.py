@@ -84,6 +84,13 @@ class Model:
     _variants = 0
     _deferred: Any = None
 
+    def __new__(cls, layout: Any = (), *_: Any, **__: Any) -> "Model":
+        if "plates" not in layout:
+            return super().__new__(cls)
+        from symbcpd.api.plates.model import PlateModel
+
+        return super().__new__(PlateModel)
+
     def __init__(self, layout: Layout, source: str = "", check_densities: bool = True) -> None:
         """For the package's own use, on a layout as read from a file. Users call `load` or `from_dict`."""
         self._checks_densities = check_densities

@@ -28,7 +28,15 @@ def report(
     """See `Model.report`. In `options`, one width or one given value stands for a list of one."""
     if options.rows is not None and (type(options.rows) is not int or options.rows < 1):
         raise Error(f"`rows` is {options.rows!r:.40}. Give a whole number, 1 or more.")
-    network, kernel = model.network, model.compile(observed)
+    network = model.network
+    if (
+        data is not None
+        or observed is not None
+        or options.max_error is not None
+        or "recursions" in options.show
+    ):
+        network.check_ground("recursions, filtered data or bound on posteriors to report")
+    kernel: Any = None if network.plates else model.compile(observed)
     sizes = {parent.label: parent.size for node in network.nodes.values() for parent in node.parents}
     given = {label: _several(value, bool(sizes.get(label))) for label, value in options.given.items()}
     options = replace(options, widths=_several(options.widths), given=given)
@@ -41,7 +49,7 @@ def report(
     recursions = _recursions(model, seen) if model.dynamic and (is_asked or nodes is None) else None
     recursions = recursions if is_asked or not isinstance(recursions, str) else None
     has_bumps = any(each.ucpd.axes for node in found for each in node.sweep)
-    wants_whole = options.max_error is not None or (nodes is None and has_bumps)
+    wants_whole = options.max_error is not None or (nodes is None and has_bumps and not network.plates)
     whole = examine_whole(network, found, options) if wants_whole else None
     paper = compare_with_paper(example, found) if (example := _paper_example(model)) else []
     return Report(Findings(network, options, found, recursions, results, whole, paper))

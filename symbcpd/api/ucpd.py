@@ -73,6 +73,7 @@ def unify(
     if node is None:
         from symbcpd.api.unified import Unified, UnifiedNetwork
 
+        model.network.check_ground("unified network, only a UCPD for each node")
         return UnifiedNetwork(model, Unified(model.network, width, scale, coefficient))
     return UnifiedDensity(construction.unify(model.network, node, width, scale, coefficient))
 

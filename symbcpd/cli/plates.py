@@ -9,7 +9,17 @@ from symbcpd.cli.common import chosen, names_in
 from symbcpd.cli.series import fields_of, wants_json, write_result
 from symbcpd.errors import Error
 
-_OPTIONS = ("exact", "method", "samples", "seed", "components", "damping", "iterations", "tolerance", "particles")
+_OPTIONS = (
+    "exact",
+    "method",
+    "samples",
+    "seed",
+    "components",
+    "damping",
+    "iterations",
+    "tolerance",
+    "particles",
+)
 
 
 def run(args: argparse.Namespace, model: Any) -> None:

@@ -45,7 +45,8 @@ def _query(args: argparse.Namespace) -> None:
         raise Error("--explain is exact and covers every node not given. Leave out NODE and --method.")
     if args.joint and not args.nodes:
         raise Error("--joint has no nodes to join. Name them after the model.")
-    kernel = kernel_for(args)
+    if (kernel := kernel_for(args)) is None:
+        return
     network = kernel.network
     given = _findings(args.given, network)
     evidence = args.data or {

@@ -57,7 +57,8 @@ def add_backend_and_output(parser: argparse.ArgumentParser) -> None:
 def _infer(args: argparse.Namespace) -> None:
     from symbcpd.formats.data import read
 
-    kernel = kernel_for(args)
+    if (kernel := kernel_for(args)) is None:
+        return
     data = read(kernel.network, args.data, observed=kernel.observed)
     options = chosen(args, *_OPTIONS)
     with waiting("Inferring"):
@@ -91,14 +92,23 @@ def _sample(args: argparse.Namespace) -> None:
     from symbcpd.api.display import node_columns
 
     steps = args.steps if args.length is None else args.length
-    kernel = kernel_for(args)
+    if (kernel := kernel_for(args)) is None:
+        return
     columns = kernel.sample(steps, sequences=args.sequences, seed=args.seed, inputs=args.inputs)
     write_result(args, columns if wants_json(args) else list(node_columns(columns)))
 
 
-def kernel_for(args: argparse.Namespace) -> "symbcpd.Kernel":
-    """The command's model, compiled for its observed nodes and backend."""
+def kernel_for(args: argparse.Namespace) -> "symbcpd.Kernel | None":
+    """The command's model, compiled for its observed nodes and backend.
+
+    A model with plates has no kernel: its command is run here, and the result is None.
+    """
     model = symbcpd.load(args.model)
+    if model.network.plates and args.command in ("loglik", "query", "sample"):
+        from symbcpd.cli.plates import run
+
+        run(args, model)
+        return None
     return model.compile(names_in(getattr(args, "observed", ()), model.nodes), backend=args.backend)
 
 

@@ -79,6 +79,8 @@ def model_text(layout: Layout, network: Network, path: str) -> str:
     """What a file of this name holds: BIF or TOML."""
     check_ending(path)
     with located(path):
+        if Path(path).suffix.lower() == ".bif":
+            network.check_ground("BIF file")
         return bif_text(network) if Path(path).suffix.lower() == ".bif" else layout_text(layout)
 
 

@@ -81,7 +81,10 @@ def _tables(data: Any, plates: Plates, nodes: Mapping[str, Any]) -> list[_Table]
         files = [each for each in sorted(folder.iterdir()) if each.suffix.lower() in _ENDINGS]
         data = {}
         for plate, file in product(plates.plates, files):
-            if file.name.partition(".")[0].casefold() == plate.casefold() and data.setdefault(plate, file) != file:
+            if (
+                file.name.partition(".")[0].casefold() == plate.casefold()
+                and data.setdefault(plate, file) != file
+            ):
                 raise DataError(f"{folder}: two files have the name of plate {plate!r}. Keep one.")
         if not data:
             raise DataError(f"{folder}: no file has the name of a plate. Add {min(plates.plates)}.csv.")
@@ -117,10 +120,12 @@ def _read_columns(table: _Table, plates: Plates, network: Network, wanted: set[s
     cells = table.cells
     for plate in plates.plates:
         alike = [each for each in cells.headers if tidy(str(each)).casefold() == tidy(plate).casefold()]
-        alike = [each for each in alike if each == plate] or [each for each in alike if each not in network.nodes]
+        alike = [each for each in alike if each == plate] or [
+            each for each in alike if each not in network.nodes
+        ]
         if len(alike) > 1:
             raise DataError(f"the columns {listing(alike)} both name the members of {plate!r}. Keep one.")
-        table.keys |= {plate: each for each in alike}
+        table.keys |= {plate: alike[0]} if alike else {}
     others = tuple(each for each in cells.headers if each not in table.keys.values())
     for header, plate in product(others, plates.plates):
         if is_sequence(header) and header not in network.nodes:
@@ -159,7 +164,9 @@ def _labels(table: _Table, plate: str) -> tuple[list[Hashable], np.ndarray]:
     try:
         codes = np.array([numbers.setdefault(cell, len(numbers)) for cell in cells])
     except TypeError:
-        raise DataError(f"{table.place}: column {header!r} holds lists. Give one label in each row.") from None
+        raise DataError(
+            f"{table.place}: column {header!r} holds lists. Give one label in each row."
+        ) from None
     labels: list[Any] = list(numbers)
     for at, label in enumerate(labels):
         if type(label) is int:
@@ -205,7 +212,9 @@ def _find_members(name: str, tables: list[_Table], population: Population) -> No
             table.members[name] = np.array([places[str(label)] for label in distinct])[codes]
         elif table is own:
             if any(name in each.keys for each in tables) or (labels and len(labels) != table.rows):
-                raise DataError(f"{table.place}: it has no column {name!r}. Add one with its members' labels.")
+                raise DataError(
+                    f"{table.place}: it has no column {name!r}. Add one with its members' labels."
+                )
             labels, table.members[name] = labels or list(range(table.rows)), np.arange(table.rows)
         if table is own:
             _check_unique(table, name, labels)
@@ -221,7 +230,8 @@ def _find_members(name: str, tables: list[_Table], population: Population) -> No
             raise _no_column(own or next(iter(tables), None), name, link)
         if (found == MISSING).any():
             raise DataError(
-                f"{name} {show(labels[int(found.argmin())])} has no {link}. Give it a row with a column {link!r}."
+                f"{name} {show(labels[int(found.argmin())])} has no {link}. "
+                f"Give it a row with a column {link!r}."
             )
         population.links[name, link] = found
 
@@ -246,7 +256,9 @@ def _combine(name: str, tables: list[_Table], population: Population) -> None:
     links, _, each = population.plates.plates[name]
     is_keyless = any(table.owner is None for table in tables) and each == 1
     if not links or (is_keyless and any(name in other.links for other in population.plates.plates.values())):
-        have = f"{tables[-1].place}: its columns are {listing(tables[-1].cells.headers)}, so " if tables else ""
+        have = (
+            f"{tables[-1].place}: its columns are {listing(tables[-1].cells.headers)}, so " if tables else ""
+        )
         raise DataError(
             f"{have}plate {name!r} has no members. Give data with a column {name!r}, or give the plate "
             "`members` in the model."

@@ -37,7 +37,12 @@ class PlateObjective:
         # The CPDs show the bounds of such a parameter on one scalar, which its array then takes over.
         own = {name: f"`{name}`" for name in network.plates.own_values}
         arrays = {
-            key: replace(network.parameters[name], name=key, shape=values[name].shape, value=np.ones(values[name].shape, int).astype(object))
+            key: replace(
+                network.parameters[name],
+                name=key,
+                shape=values[name].shape,
+                value=np.ones(values[name].shape, int).astype(object),
+            )
             for name, key in own.items()
         }
         extended = replace(network, parameters={**network.parameters, **arrays})
@@ -47,7 +52,10 @@ class PlateObjective:
         self.places = {name: places[own.get(name, name)] for name in network.parameters}
         self.start, moving = space.given.copy(), space.free.copy()
         for name, key in own.items():
-            space.lower[places[key]], space.upper[places[key]] = space.lower[places[name]], space.upper[places[name]]
+            space.lower[places[key]], space.upper[places[key]] = (
+                space.lower[places[name]],
+                space.upper[places[name]],
+            )
             self.start[places[key]] = space.given[places[key]] = values[name]
             moving[places[key]], moving[places[name]] = space.free[places[name]], False
         for name, at in self.places.items():
@@ -60,7 +68,8 @@ class PlateObjective:
         self.moving = np.flatnonzero(moving)
         self.fitted = [name for name, at in self.places.items() if moving[at].any()]
         usual = np.where(np.isfinite(space.lower), space.lower + 1, np.minimum(space.upper - 1, 0))
-        usual = np.where(np.isfinite(span := space.upper - space.lower), space.lower + span / 2, usual)
+        both = np.isfinite(space.upper - space.lower)
+        usual[both] = (space.lower[both] + space.upper[both]) / 2
         self.start = np.where(np.isnan(self.start) & space.free, usual, self.start)
         self.start[space.simplex] = space.normalised(self.start[space.simplex])
         self.start = np.where(moving, space.interior(self.start), self.start)
@@ -69,12 +78,17 @@ class PlateObjective:
         return {name: np.asarray(point[at]) for name, at in self.places.items()}
 
     def at(self, point: np.ndarray) -> LikelihoodValue:
-        slopes, gradient = {name: np.zeros(self.places[name].shape) for name in self.fitted}, np.zeros(len(point))
+        slopes, gradient = (
+            {name: np.zeros(self.places[name].shape) for name in self.fitted},
+            np.zeros(len(point)),
+        )
         loglik = self.method(self.values(point), slopes).loglik
         for name, each in slopes.items():
             gradient[self.places[name]] = each
         is_finite = math.isfinite(loglik) and np.isfinite(gradient[self.moving]).all()
-        return LikelihoodValue(point, loglik, loglik if is_finite else -math.inf, gradient, _NOTHING, _NOTHING)
+        return LikelihoodValue(
+            point, loglik, loglik if is_finite else -math.inf, gradient, _NOTHING, _NOTHING
+        )
 
     def __call__(self, point: np.ndarray) -> LikelihoodValue:
         try:
@@ -93,7 +107,9 @@ class PlateObjective:
     def widths(self, now: LikelihoodValue) -> np.ndarray:
         """Each moving coordinate's scale, from its curvature. The members of a plate are moved together."""
         here, widths = self.space.coordinates(now.point), np.ones(len(now.point))
-        together = [self.places[name] for name in self.fitted if name in self.model.original.plates.own_values]
+        together = [
+            self.places[name] for name in self.fitted if name in self.model.original.plates.own_values
+        ]
         alone = np.setdiff1d(self.moving, np.concatenate([np.zeros(0, int), *together]))
         for at in (*alone[:, None], *together):
             steps = 1e-5 * np.where(self.space.bounded[at], 1, 1 + np.abs(here[at]))
@@ -105,13 +121,17 @@ class PlateObjective:
     def independent(self, point: np.ndarray) -> np.ndarray:
         return self.moving[self.space.independent(point)[self.moving]]
 
+    @np.errstate(all="ignore")
     def standard_errors(self, end: LikelihoodValue) -> np.ndarray:
         """From the observed information, by central differences of the gradient; else NaN."""
         errors, indices = np.full(len(end.point), np.nan), self.independent(end.point)
         if not 0 < len(indices) <= _MOST_DIFFERENCED:
             return errors
         steps = 1e-3 * self.widths(end)[np.searchsorted(self.moving, indices)]
-        sides = [[self.moved(end, at, sign * step) for sign in (1, -1)] for at, step in zip(indices, steps, strict=True)]
+        sides = [
+            [self.moved(end, at, sign * step) for sign in (1, -1)]
+            for at, step in zip(indices, steps, strict=True)
+        ]
         information = np.array([(self.slopes(b) - self.slopes(a))[indices] for a, b in sides]) * steps / 2
         jacobian = np.array([a.point - b.point for a, b in sides]).T / 2
         # A coordinate along which the likelihood is flat, as at a bound, has no error.
@@ -120,7 +140,9 @@ class PlateObjective:
         scale = np.sqrt(information.diagonal())
         is_allowed = all(each.objective > -math.inf for pair in sides for each in pair)
         if is_allowed and curved.any() and np.linalg.eigvalsh(information / np.outer(scale, scale))[0] > 1e-7:
-            errors = np.sqrt((jacobian[:, curved] @ np.linalg.inv(information) * jacobian[:, curved]).sum(axis=1))
+            errors = np.sqrt(
+                (jacobian[:, curved] @ np.linalg.inv(information) * jacobian[:, curved]).sum(axis=1)
+            )
             errors[indices[~curved]] = np.nan
         return errors
 
@@ -136,7 +158,9 @@ def fit(objective: PlateObjective, options: FitOptions) -> tuple[PlateRun, int]:
             starts.append(objective.moved(first, objective.moving, scales * random.normal(size=len(scales))))
         runs = [_ascend(objective, each, options) for each in starts if each.objective > -math.inf]
     if not runs:
-        raise DataError("the data is impossible at the model's values. Correct it, or start from other values.")
+        raise DataError(
+            "the data is impossible at the model's values. Correct it, or start from other values."
+        )
     best = max(run.end.objective for run in runs)
     return next(run for run in runs if run.end.objective >= best - 100 * options.tolerance), len(starts)
 
@@ -149,7 +173,7 @@ def _ascend(objective: PlateObjective, now: LikelihoodValue, options: FitOptions
         tolerance = max(options.tolerance, _ROUNDING * abs(before))
         if (ahead := ((objective.slopes(now)[moving] * widths) ** 2).sum() / 2) > tolerance:
             steps = bfgs_steps(objective, now, moving, widths, 0.9)  # type: ignore[arg-type]
-            for now, gain in islice(steps, options.iterations + 1 - len(history)):  # noqa: B020
+            for now, gain in islice(steps, options.iterations + 1 - len(history)):
                 history.append(now.objective)
                 if gain < tolerance / 10:
                     break

@@ -102,6 +102,15 @@ class Network:
     title: str = ""
     source: str = ""
     notes: Mapping[str, str] = field(default_factory=dict)
+    plates: Any = None  # if the nodes are classes, their `Plates`
+
+    def check_ground(self, question: str) -> None:
+        """Refuse a question that has no answer for classes of nodes."""
+        if self.plates:
+            raise ModelError(
+                f"a model with plates has no {question}. Use loglik, query, sample or fit; "
+                "or ask the ground network, which unroll(data) gives."
+            )
 
     def node(self, name: str) -> Node:
         if not isinstance(name, str) or name not in self.nodes:

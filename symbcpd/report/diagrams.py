@@ -3,7 +3,9 @@
 import math
 import operator
 from collections import defaultdict
+from itertools import islice, permutations
 from statistics import fmean
+from typing import Any
 
 from symbcpd.network.cpds import Formulas
 from symbcpd.network.graph import Network, Node
@@ -15,6 +17,7 @@ from symbcpd.report.document import (
     Diagram,
     DocumentTable,
     Inline,
+    PlateFrame,
     Section,
     printable,
     shortened,
@@ -27,12 +30,15 @@ _SPACING, _MARGIN, _SIDE, _LAYER = 5.0, 8.0, 16.0, 10.0
 _ORDERING_PASSES = 4
 _OFFSETS = (0, -4, 4, -8, 8, -12, 12, -17, 17)
 _MOST_STATES = 6
+_FRAME, _MOST_ORDERS = 2.8, 5040
 
 
 def diagram(network: Network) -> Diagram:
     """The layout. Finite nodes are square and the others round; a lagged arc is dashed, with its lags."""
     labels = {name: printable(shortened(name, _LONGEST_LABEL)) for name in network.nodes}
     widths = {name: max(len(label) + 3.0, 6.0) for name, label in labels.items()}
+    if network.plates:
+        return _in_plates(network, labels, widths)
     rows = [row for layer in _ordered(network) for row in _wrapped(layer, widths)]
     lengths = [sum(widths[name] + _SPACING for name in row) - _SPACING for row in rows]
     boxes = {}
@@ -53,6 +59,61 @@ def diagram(network: Network) -> Diagram:
             arrows.append(_lagged(source, target, steps) if lagged else _same_step(source, target, placed))
     width, height = max(lengths) + 2 * _SIDE, (len(rows) - 1) * _LAYER + 2 * _MARGIN - 3
     return Diagram(list(boxes.values()), arrows, width, height)
+
+
+def _in_plates(network: Network, labels: dict[str, str], widths: dict[str, float]) -> Diagram:
+    """Plate notation. Each plate has a column, and its frame takes in the plates that link to it."""
+    from symbcpd.network.plates.reading import order_of, parents_of
+
+    plates, depths, cells = network.plates, dict[str, int](), defaultdict[tuple[str, int], list[str]](list)
+    for name in order_of(network):
+        depths[name] = max((depths[each] + 1 for each in parents_of(network, name)), default=0)
+        cells[plates.home[name], depths[name]].append(name)
+    used = {plate for plate, _ in cells}
+    columns, inside = _columns(plates, [plate for plate in plates.plates if plate in used])
+    margins = {plate: _FRAME * rank for rank, plate in enumerate(reversed(inside), 1)}
+    margin, boxes = max(margins.values(), default=0), dict[str, Box]()
+    left = margin + 2
+    for plate in [""] * ("" in used) + columns:
+        own = {depth: row for (home, depth), row in cells.items() if home == plate}
+        for depth, row in own.items():
+            x, y = left, margin + BOX_HEIGHT + depth * _LAYER
+            for name in row:
+                is_round = not network.nodes[name].states
+                boxes[name] = Box(name, labels[name], x + widths[name] / 2, y, widths[name], is_round)
+                x += widths[name] + _SPACING
+        left = max(box.x + box.width / 2 for box in boxes.values()) + 2 * margin + 1
+    frames = []
+    for plate, held in inside.items():
+        within, pad = [box for box in boxes.values() if plates.home[box.name] in held], margins[plate]
+        xs = [box.x + side * (box.width / 2 + pad * 0.6) for box in within for side in (-1, 1)]
+        ys = [
+            box.y + side * (BOX_HEIGHT / 2 + pad * share)
+            for box in within
+            for side, share in ((-1, 1), (1, 0.6))
+        ]
+        frames.append(
+            PlateFrame(printable(shortened(plate, _LONGEST_LABEL)), min(xs), min(ys), max(xs), max(ys))
+        )
+    rows = [
+        [box for box in boxes.values() if depths[box.name] == depth] for depth in sorted({*depths.values()})
+    ]
+    arrows = [
+        _same_step(boxes[each], boxes[name], rows) for name in boxes for each in parents_of(network, name)
+    ]
+    height = 2 * (margin + BOX_HEIGHT) + (len(rows) - 1) * _LAYER
+    return Diagram(list(boxes.values()), arrows, left - margin + 1, height, frames)
+
+
+def _columns(plates: Any, used: list[str]) -> tuple[list[str], dict[str, list[str]]]:
+    """An order of the plates, and those in each one's frame. If rectangles cannot nest so, none does."""
+    inside = {plate: [each for each in used if plates.reaches(each, plate)] for plate in plates.plates}
+    inside = {plate: held for plate, held in inside.items() if held}
+    for order in islice(permutations(used), _MOST_ORDERS):
+        places = ([order.index(each) for each in held] for held in inside.values())
+        if all(max(each) - min(each) < len(each) for each in places):
+            return list(order), inside
+    return used, {plate: [plate] for plate in used}
 
 
 def _ordered(network: Network) -> list[list[str]]:
@@ -137,9 +198,24 @@ def outline(network: Network) -> Section:
     rows = [
         [Code(name), _values(node), ", ".join(parent.label for parent in node.parents), _distribution(node)]
         for name, node in network.nodes.items()
+        if not (network.plates and name in network.plates.aggregates)
     ]
     table = DocumentTable(["Node", "Values", "Parents", "CPD"], rows)
     return Section(network.title or "Model", [diagram(network), table])
+
+
+def plate_table(network: Network) -> DocumentTable:
+    """Each plate's links, and what it repeats."""
+    plates = network.plates
+    rows = [
+        [
+            Code(name),
+            ", ".join(plate.links),
+            ", ".join(each for each, home in plates.home.items() if home == name),
+        ]
+        for name, plate in plates.plates.items()
+    ]
+    return DocumentTable(["Plate", "Links to", "Each member has"], rows)
 
 
 def _values(node: Node) -> str:

@@ -115,11 +115,22 @@ class Arrow(NamedTuple):
     label: str
 
 
+class PlateFrame(NamedTuple):
+    """The rectangle around a plate's nodes. Its label stands inside its upper left corner."""
+
+    label: str
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+
 class Diagram(NamedTuple):
     boxes: Sequence[Box]
     arrows: Sequence[Arrow]
     width: float
     height: float
+    frames: Sequence[PlateFrame] = ()
 
 
 class Section(NamedTuple):

@@ -182,6 +182,12 @@ def _diagram(diagram: doc.Diagram, anchors: Mapping[str, str]) -> str:
         '<marker id="head" viewBox="0 0 8 8" '
         'refX="8" refY="4" markerWidth="7" markerHeight="7" orient="auto"><path d="M0 0L8 4L0 8z"/></marker>'
     ]
+    for label, left, top, right, bottom in diagram.frames:
+        parts.append(
+            f'<rect class="plate" x="{left:.1f}" y="{top:.1f}" width="{right - left:.1f}" '
+            f'height="{bottom - top:.1f}"/>'
+            f'<text x="{left + 0.8 + len(label) / 2:.1f}" y="{top + 1.9:.1f}">{_text(label)}</text>'
+        )
     for arrow in diagram.arrows:
         start, *rest = (f"{x:.1f} {y:.1f}" for x, y in arrow.points)
         parts.append(f'<path class="link{" lagged" * bool(arrow.label)}" d="M{start}C{" ".join(rest)}"/>')

@@ -20,7 +20,7 @@ from symbcpd.proof.checker.proofs import PROVED
 from symbcpd.report import document as doc
 from symbcpd.report import proofs
 from symbcpd.report.charts import ucpd_charts
-from symbcpd.report.diagrams import diagram
+from symbcpd.report.diagrams import diagram, plate_table
 from symbcpd.report.findings import AtWidth, Findings, NodeFindings, ReportOptions
 from symbcpd.report.mathematics import number, plain
 from symbcpd.report.paper import paper_blocks
@@ -53,6 +53,8 @@ def document(findings: Findings, pictures: bool = False, folds: bool = False) ->
         [doc.Code(p.name), _parameter_value(p)] for p in network.parameters.values() if p.name in used
     ]:
         blocks.append(doc.Section("Parameters", [doc.DocumentTable(["Parameter", "Value"], rows)]))
+    if network.plates:
+        blocks.append(doc.Section("Plates", [plate_table(network)]))
     if network.notes:
         notes = [f"{place}: {note}" for place, note in network.notes.items()]
         blocks.append(doc.Section("Notes", [doc.Items(notes)]))

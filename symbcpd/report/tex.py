@@ -161,6 +161,9 @@ def _diagram(diagram: doc.Diagram) -> str:
     def label(x: float, y: float, text: str) -> str:
         return rf"\node[scale={unit / 5.6:.3f}] at ({x:.1f},{y:.1f}) {{\ttfamily {_text(text)}}};"
 
+    for name, left, top, right, bottom in diagram.frames:
+        lines.append(rf"\draw[gray] ({left:.1f},{top:.1f}) rectangle ({right:.1f},{bottom:.1f});")
+        lines.append(label(left + 0.8 + len(name) / 2, top + 1.3, name))
     for arrow in diagram.arrows:
         a, b, c, d = (f"({x:.1f},{y:.1f})" for x, y in arrow.points)
         lines.append(rf"\draw[->, gray{', dashed' * bool(arrow.label)}] {a} .. controls {b} and {c} .. {d};")

@@ -30,10 +30,9 @@ MAX_GROUND_FITTED = 150
 class PlateFit(Fit):
     """What `fit` found in a model with plates."""
 
-    _method = None
-
     def __init__(self, origin: Model, population: Population, exact: Mapping[str, Any], **facts: Any) -> None:
         self._origin, self._population, self._exact = origin, population, exact
+        self._method = None
         self._errors: Callable[[], Mapping[str, Any]] = facts.pop("errors")
         self._dimension: int = facts.pop("dimension")
         vars(self).update(facts)
@@ -77,7 +76,9 @@ class PlateFit(Fit):
     def bic(self) -> float:
         """Here n is the largest number of members for which one node is observed."""
         nodes, columns = self._origin.network.nodes, self._population.columns.items()
-        seen = (~is_missing(each).reshape(len(each), -1).all(axis=1) for name, each in columns if nodes[name].cpd)
+        seen = (
+            ~is_missing(each).reshape(len(each), -1).all(axis=1) for name, each in columns if nodes[name].cpd
+        )
         return self.dimension * math.log(max([1, *map(np.count_nonzero, seen)])) - 2 * self.loglik
 
     @property
@@ -89,7 +90,9 @@ class PlateFit(Fit):
 
     def _entries(self) -> list[tuple[str, float, float]]:
         names = {
-            f"{name}[{at}]": each for name in self.members for at, each in enumerate(ground_names(self._population, name))
+            f"{name}[{at}]": each
+            for name in self.members
+            for at, each in enumerate(ground_names(self._population, name))
         }
         return [(names.get(name, name), value, error) for name, value, error in super()._entries()]
 
@@ -121,10 +124,15 @@ def fit(model: Model, population: Population, options: FitOptions, compiling: Ma
     try:
         if options.prior or options.method or options.particles:
             raise NeedsGrounding("`prior`, `method` or `particles` is given")
-        objective = learning.PlateObjective(network, PlateMethod(network, tied), values_of(network, tied), fixed)
+        objective = learning.PlateObjective(
+            network, PlateMethod(network, tied), values_of(network, tied), fixed
+        )
         for term in objective.space.fitted_terms:
             ends = term.distribution.support[:2]
-            if objective.space.has_free(term, *term.jumps, *ends) or term.distribution.family in ("Density", "Mass"):
+            if objective.space.has_free(term, *term.jumps, *ends) or term.distribution.family in (
+                "Density",
+                "Mass",
+            ):
                 raise NeedsGrounding(f"a parameter of {term.node.name!r} moves a jump, an end or a `Density`")
         if not objective.fitted:
             raise ModelError(
@@ -135,7 +143,9 @@ def fit(model: Model, population: Population, options: FitOptions, compiling: Ma
         loglik = loglik_of(objective.method, objective.method(objective.values(run.end.point)))
     except NeedsGrounding as reason:
         return _on_ground(model, network, tied, replace(options, fixed=fixed), compiling, str(reason))
-    notes = () if run.converged else ("It stopped short of a maximum. Try more `iterations`, or other values.",)
+    notes = (
+        () if run.converged else ("It stopped short of a maximum. Try more `iterations`, or other values.",)
+    )
     for note in notes:
         warnings.warn(note, ModelWarning, stacklevel=4)
     exact = objective.space.exactly(run.end.point)
@@ -157,8 +167,14 @@ def _on_ground(
     model: Model, network: Any, population: Population, options: FitOptions, compiling: Any, reason: str
 ) -> PlateFit:
     whole, evidence = ground(network, population, reason, MAX_GROUND_FITTED)
-    names = {name: ground_names(population, name) if name in population.plates.own_values else [name] for name in network.parameters}
-    tuning = {key: getattr(options, key) for key in ("restarts", "prior", "iterations", "tolerance", "seed", "particles", "method")}
+    names = {
+        name: ground_names(population, name) if name in population.plates.own_values else [name]
+        for name in network.parameters
+    }
+    tuning = {
+        key: getattr(options, key)
+        for key in ("restarts", "prior", "iterations", "tolerance", "seed", "particles", "method")
+    }
     fixed = [*whole.nodes, *(each for name in options.fixed for each in names[name])]
     found = whole.fit({name: [value] for name, value in evidence.items()}, fixed=fixed, **tuning, **compiling)
     fitted = [name for name, each in names.items() if not found.values.keys().isdisjoint(each)]
@@ -174,5 +190,8 @@ def _on_ground(
         population,
         by_class(lambda name: np.asarray(found.model.network.parameters[name].value)[()]),
         errors=lambda: by_class(lambda name: found.stderr.get(name, np.nan)),
-        **{key: getattr(found, key) for key in ("dimension", "loglik", "history", "converged", "notes", "starts")},
+        **{
+            key: getattr(found, key)
+            for key in ("dimension", "loglik", "history", "converged", "notes", "starts")
+        },
     )

@@ -20,7 +20,17 @@ from symbcpd.progress import waiting
 from symbcpd.symbolic.reader import suggestion
 
 _COMPILING = ("threads", "backend")
-_QUERYING = (*_COMPILING, "exact", "method", "samples", "seed", "components", "damping", "iterations", "tolerance")
+_QUERYING = (
+    *_COMPILING,
+    "exact",
+    "method",
+    "samples",
+    "seed",
+    "components",
+    "damping",
+    "iterations",
+    "tolerance",
+)
 
 
 @checked
@@ -45,7 +55,9 @@ class PlateModel(Model):
     def plates(self) -> dict[str, tuple[str, ...]]:
         """The nodes in each plate."""
         home = self.network.plates.home
-        return {plate: tuple(name for name in self if home[name] == plate) for plate in self._layout["plates"]}
+        return {
+            plate: tuple(name for name in self if home[name] == plate) for plate in self._layout["plates"]
+        }
 
     def __iter__(self) -> Any:
         return iter(self.nodes)
@@ -59,7 +71,9 @@ class PlateModel(Model):
         found = {name: _value(each.value) for name, each in self._written.parameters.items()}
         for name, given in self.network.plates.own_values.items():
             if isinstance(given, dict):
-                found[name] = {label: _value(read_parameter(name, each).value) for label, each in given.items()}
+                found[name] = {
+                    label: _value(read_parameter(name, each).value) for label, each in given.items()
+                }
         return MappingProxyType(found)
 
     def with_parameters(self, values: Mapping[Any, Any] | None = None, /, **named: Any) -> Model:
@@ -67,11 +81,15 @@ class PlateModel(Model):
         declared = dict(self._layout.get("parameters", {}))
         for key, value in {**(values or {}), **named}.items():
             if (name := str(key)) not in declared:
-                raise ModelError(f"the model has no parameter {name!r}.{suggestion(name, declared)} Declare it.")
+                raise ModelError(
+                    f"the model has no parameter {name!r}.{suggestion(name, declared)} Declare it."
+                )
             given = dict(declared[name]) if isinstance(declared[name], dict) else {}
             given |= {"shape": list(shape)} if (shape := self._written.parameters[name].shape) else {}
             given.pop("value", None)
-            value = {str(label): each for label, each in value.items()} if isinstance(value, Mapping) else value
+            value = (
+                {str(label): each for label, each in value.items()} if isinstance(value, Mapping) else value
+            )
             with located(f"parameter {name!r}"):
                 declared[name] = given | ({} if value is None else {"value": plain(value)})
         return Model(self._layout | {"parameters": declared}, self.network.source, self._checks_densities)
@@ -104,7 +122,9 @@ class PlateModel(Model):
         """
         population = self._population(evidence, options.pop("observed", None))
         hidden = [name for name in self if name not in population.columns]
-        return self._query(hidden if nodes is None else [nodes] if isinstance(nodes, str) else nodes, population, options)
+        return self._query(
+            hidden if nodes is None else [nodes] if isinstance(nodes, str) else nodes, population, options
+        )
 
     @waiting("Inferring")
     def _query(self, nodes: Any, population: Population, options: dict[str, Any]) -> Any:
@@ -126,7 +146,9 @@ class PlateModel(Model):
 
         return cache(partial(class_model, self.network))
 
-    def sample(self, steps: Any = None, *, seed: Any = None, inputs: Any = None, **options: Any) -> dict[str, Any]:
+    def sample(
+        self, steps: Any = None, *, seed: Any = None, inputs: Any = None, **options: Any
+    ) -> dict[str, Any]:
         """Draw every node afresh, for the members and inputs in a table, or else for the model's members.
 
         The result is data: one long table if one plate leads to all others, and else a table for each plate,

@@ -30,7 +30,10 @@ def values_of(network: Network, population: Population) -> Arrays:
     found = {name: floats(each.value, each.shape) for name, each in network.parameters.items()}
     for name in population.plates.own_values:
         written = population.own_values(name)
-        numbers = {each: np.nan if each is None else floats(read_parameter(name, each).value) for each in set(written)}
+        numbers = {
+            each: np.nan if each is None else floats(read_parameter(name, each).value)
+            for each in set(written)
+        }
         found[name] = np.array([numbers[each] for each in written])
     return found
 
@@ -101,7 +104,11 @@ def _on_ground(
     beliefs, nodes = model.query(asked, evidence, **options), {}
     for name in targets:
         node, column = network.nodes[name], population.columns.get(name)
-        if node.size and column is not None and (np.isnan(column).any(axis=1) != np.isnan(column).all(axis=1)).any():
+        if (
+            node.size
+            and column is not None
+            and (np.isnan(column).any(axis=1) != np.isnan(column).all(axis=1)).any()
+        ):
             raise Error(f"a value of {name!r} lacks only some elements. Ask the model that `unroll` gives.")
         found = [None if each in evidence else beliefs[each] for each in names[name]]
         known = None if column is None else _certain(node, column)

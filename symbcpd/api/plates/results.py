@@ -86,10 +86,15 @@ class PlateBeliefs(Tabular):
             return found
 
         found: list[ColumnGroup] = [
-            ([plate], spread(plate, np.array(population.labels[plate], object), "")) for plate in plates if plate
+            ([plate], spread(plate, np.array(population.labels[plate], object), ""))
+            for plate in plates
+            if plate
         ]
         for name, posterior in self._nodes.items():
-            found += [(headers, spread(home[name], each, np.nan)) for headers, each in node_columns({name: posterior})]
+            found += [
+                (headers, spread(home[name], each, np.nan))
+                for headers, each in node_columns({name: posterior})
+            ]
         return found
 
     def to_pandas(self) -> Any:

@@ -25,7 +25,9 @@ def class_model(network: Network, name: str) -> Model:
         values = {"states": plain(each.states)} if each.states else {"size": each.size} if each.size else {}
         nodes[each.name] = (classes["nodes"][name] if each is node else {"input": True}) | values
     nodes[name]["parents"] = [*(each.name for each in node.parents), *own]
-    shared = {key: given for key, given in classes["parameters"].items() if key not in network.plates.own_values}
+    shared = {
+        key: given for key, given in classes["parameters"].items() if key not in network.plates.own_values
+    }
     return Model(classes | {"parameters": shared, "nodes": nodes}, network.source)
 
 
@@ -40,7 +42,9 @@ def sample(network: Network, population: Population, models: Any, seed: Any, opt
             own_seed = int(random.integers(2**63))
             drawn = models(name).sample(setting.size(name), seed=own_seed, inputs=inputs or None, **options)
             shown[name] = drawn[name]
-            columns[name] = encoder_of(node).encode(drawn[name], Numerals())[0] if node.states else drawn[name]
+            columns[name] = (
+                encoder_of(node).encode(drawn[name], Numerals())[0] if node.states else drawn[name]
+            )
         elif name in plates.aggregates:
             shown[name] = aggregated(setting, name)
         else:
@@ -53,11 +57,15 @@ def sample(network: Network, population: Population, models: Any, seed: Any, opt
 
     lowest = max(plates.plates, key=plates.depth)
     if population.is_long and all(plates.reaches(lowest, each) for each in plates.plates):
-        is_numbered = plates.plates[lowest].links and population.labels[lowest] == list(range(population.size(lowest)))
+        is_numbered = plates.plates[lowest].links and population.labels[lowest] == list(
+            range(population.size(lowest))
+        )
         return table(lowest, [each for each in plates.plates if each != lowest or not is_numbered], names)
     tables: dict[str, Any] = {name: shown[name][0] for name in names if plates.home[name] == TOP}
     for plate, declared in plates.plates.items():
-        tables[plate] = table(plate, [plate, *declared.links], [each for each in names if plates.home[each] == plate])
+        tables[plate] = table(
+            plate, [plate, *declared.links], [each for each in names if plates.home[each] == plate]
+        )
     return tables
 
 

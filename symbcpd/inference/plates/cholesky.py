@@ -27,7 +27,7 @@ class _Level(NamedTuple):
 
 
 class SparsePattern:
-    """The order of elimination for matrices with off-diagonal entries at `keys`: row*size + column, sorted."""
+    """The order of elimination where the off-diagonal entries are at `keys`: row*size + column, sorted."""
 
     def __init__(self, size: int, keys: np.ndarray) -> None:
         self.size, self.edges, self.levels = size, len(keys), list[_Level]()
@@ -106,7 +106,10 @@ class Factorisation:
         diagonal, off = 1 / self._pivots, np.zeros(pattern.edges)
         if len(pattern.dense):
             matrix = self._lapack.dpotri(self._lower, lower=1)[0]
-            diagonal[pattern.dense], off[pattern.dense_edges] = matrix.diagonal(), matrix[pattern.dense_places]
+            diagonal[pattern.dense], off[pattern.dense_edges] = (
+                matrix.diagonal(),
+                matrix[pattern.dense_places],
+            )
         for level, ratios in zip(pattern.levels[::-1], self._multipliers[::-1], strict=True):
             between, sums = off[level.fill], diagonal[level.other] * ratios
             sums += np.bincount(level.first, between * ratios[level.second], len(sums))

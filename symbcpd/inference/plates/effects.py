@@ -71,8 +71,7 @@ class RandomEffects:
         for _ in range(_MOST_ZOOMS):
             logs, is_valid = self._logs(values, grid)
             top = logs.max(axis=1, keepdims=True)
-            rises = np.diff(logs, axis=1) * np.where(np.arange(grid.shape[1] - 1) < logs.argmax(1)[:, None], 1, -1)
-            if not np.isfinite(top).all() or (rises < -1e-6 * (1 + np.abs(logs[:, 1:]))).any():
+            if not np.isfinite(top).all() or not _has_one_peak(logs):
                 raise NeedsGrounding(f"a posterior of {self._name!r} has several peaks, or none")
             inside = logs > top - _DEPTH
             first, last = inside.argmax(axis=1) - 1, grid.shape[1] - inside[:, ::-1].argmax(axis=1)
@@ -104,3 +103,10 @@ class RandomEffects:
         mean = (weights * points).sum(axis=1)
         moments = MeanCov(mean, (weights * (points - mean[:, None]) ** 2).sum(axis=1))
         return float(logs.sum()), float(errors.sum()), dict.fromkeys(targets, moments)
+
+
+def _has_one_peak(logs: np.ndarray) -> bool:
+    """Whether each row rises to its maximum and then falls, but for rounding."""
+    logs = np.maximum(logs, -1e300)
+    signs = np.where(np.arange(logs.shape[1] - 1) < logs.argmax(axis=1)[:, None], 1, -1)
+    return bool((np.diff(logs, axis=1) * signs >= -1e-6 * (1 + np.abs(logs[:, 1:]))).all())

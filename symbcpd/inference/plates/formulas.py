@@ -87,7 +87,9 @@ def validity(distribution: Distribution) -> sp.Expr:
 
 
 @lru_cache(maxsize=1024)
-def _compiled(exprs: tuple[sp.Expr, ...], symbols: tuple[sp.Symbol, ...], by: int | None) -> Callable[..., Any]:
+def _compiled(
+    exprs: tuple[sp.Expr, ...], symbols: tuple[sp.Symbol, ...], by: int | None
+) -> Callable[..., Any]:
     try:
         return vectorise(symbols, exprs if by is None else [derivative(each, symbols[by]) for each in exprs])
     except (FormulaError, NotImplementedError) as error:
@@ -154,4 +156,6 @@ def aggregated(setting: Setting, name: str) -> np.ndarray:
         found = np.full(size, -np.inf if function == "max" else np.inf)
         (np.maximum if function == "max" else np.minimum).at(found, owners, terms)
         return found
-    return np.bincount(owners, terms, size) / (np.bincount(owners, minlength=size) if function == "mean" else 1)
+    return np.bincount(owners, terms, size) / (
+        np.bincount(owners, minlength=size) if function == "mean" else 1
+    )

@@ -53,7 +53,9 @@ class GaussianPlates:
             terms: Any = affine(node.symbol - mean, {each.symbol for each in random})
             exprs = [sd, *(terms.get(key, sp.S.Zero) for key in (None, *(each.symbol for each in random)))]
             places = [(each.name, setting.linked(plate, each.name)[some]) for each in random]
-            slots, known = (np.array([of[key][at] for key, at in places]) for of in (self._slots, self._known))
+            slots, known = (
+                np.array([of[key][at] for key, at in places]) for of in (self._slots, self._known)
+            )
             formulas = MemberFormulas(setting, plate, some, exprs, setting.data(plate, some, given))
             found.append(_Equations(formulas, slots, known))
         return found
@@ -72,7 +74,9 @@ class GaussianPlates:
                 terms = part[2:] * (_residuals(each, part, means) / part[0] ** 2)
                 pull -= np.bincount(each.slots.ravel(), terms.ravel(), len(pull))
             means[:-1] += factors.solve(pull[:-1])
-        residuals = [_residuals(each, part, means) for each, part in zip(self._equations, numbers, strict=True)]
+        residuals = [
+            _residuals(each, part, means) for each, part in zip(self._equations, numbers, strict=True)
+        ]
         observed = sum(map(len, residuals)) - self._size
         loglik = -(factors.log_determinant + observed * math.log(2 * math.pi)) / 2
         for part, errors in zip(numbers, residuals, strict=True):

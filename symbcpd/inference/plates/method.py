@@ -50,7 +50,10 @@ class PlateMethod:
                 scope, members = scope | group[0], group[1] | members
             groups.append((scope, members))
         self._parts = [
-            (_method(setting, members, [name for name in nodes if name in scope]), scope.intersection(targets))
+            (
+                _method(setting, members, [name for name in nodes if name in scope]),
+                scope.intersection(targets),
+            )
             for scope, members in groups
         ]
         names = [part.name for (part, _), (scope, _) in zip(self._parts, groups, strict=True) if scope]
@@ -58,7 +61,9 @@ class PlateMethod:
         self.is_exact = RandomEffects.name not in names
         self.has_classes = NestedPlates.name in names
         """Whether a finite node is hidden, which gives the likelihood many maxima."""
-        self.gaussian = {name for part, asked in self._parts if isinstance(part, GaussianPlates) for name in asked}
+        self.gaussian = {
+            name for part, asked in self._parts if isinstance(part, GaussianPlates) for name in asked
+        }
 
     def __call__(self, values: Arrays, gradient: Arrays | None = None) -> PlateAnswer:
         """The derivatives in the parameters that `gradient` has are added to it."""

@@ -39,7 +39,9 @@ def log_densities(
 def summed(owners: np.ndarray, array: np.ndarray, count: int) -> np.ndarray:
     """The sum of the array's rows that belong to each of `count` owners."""
     columns = array.reshape(len(array), -1).T
-    return np.stack([np.bincount(owners, each, count) for each in columns], 1).reshape(count, *array.shape[1:])
+    return np.stack([np.bincount(owners, each, count) for each in columns], 1).reshape(
+        count, *array.shape[1:]
+    )
 
 
 def log_sum(logs: np.ndarray) -> np.ndarray:
@@ -60,7 +62,8 @@ class NestedPlates:
         scopes = [{name, *(each.name for each in nodes[name].parents)} & {*hidden} for name in members]
         self._order = self._ordered(scopes)
         self._factors = [
-            _Factor(setting.home(name), self._sorted(scope)) for name, scope in zip(members, scopes, strict=True)
+            _Factor(setting.home(name), self._sorted(scope))
+            for name, scope in zip(members, scopes, strict=True)
         ]
         self._steps: list[_Step] = []
         for name in self._order:
@@ -113,7 +116,9 @@ class NestedPlates:
             logs[formulas.members, *(states[each] for each in factor.scope)] = found[:, 0]
         if name in self._sizes and (seen := self._setting.columns.get(name)) is not None:
             excluded = (seen[:, None] >= 0) & (seen[:, None] != np.arange(self._sizes[name]))
-            logs = np.where(excluded.reshape(self._shape(factor._replace(scope=(name,)), factor.scope)), -np.inf, logs)
+            logs = np.where(
+                excluded.reshape(self._shape(factor._replace(scope=(name,)), factor.scope)), -np.inf, logs
+            )
         return logs
 
     def __call__(
@@ -130,7 +135,9 @@ class NestedPlates:
             message = log_sum(joint)
             conditionals.append(np.where(message > -np.inf, np.exp(joint - message), 0))
             logs.append(message[:, 0])
-        loglik = float(sum(each.sum() for each, factor in zip(logs, factors, strict=True) if not factor.scope))
+        loglik = float(
+            sum(each.sum() for each, factor in zip(logs, factors, strict=True) if not factor.scope)
+        )
         if not targets and gradient is None:
             return loglik, 0.0, {}
         beliefs, marginals = [np.ones(len(each)) for each in logs], {}

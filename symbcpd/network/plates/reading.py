@@ -65,7 +65,9 @@ def parents_of(network: Network, name: str) -> tuple[str, ...]:
 def order_of(network: Network) -> list[str]:
     """The classes and the aggregates, each after its parents."""
     try:
-        return list(TopologicalSorter({name: parents_of(network, name) for name in network.nodes}).static_order())
+        return list(
+            TopologicalSorter({name: parents_of(network, name) for name in network.nodes}).static_order()
+        )
     except CycleError as error:
         raise ModelError(
             f"the ground nodes would form the cycle {' -> '.join(error.args[1]):.400}. "
