@@ -85,7 +85,7 @@ class Model:
     _deferred: Any = None
 
     def __new__(cls, layout: Any = (), *_: Any, **__: Any) -> "Model":
-        if "plates" not in layout:
+        if not isinstance(layout, dict) or "plates" not in layout:
             return super().__new__(cls)
         from symbcpd.api.plates.model import PlateModel
 
