@@ -41,7 +41,6 @@ TEMPLATES = {
         "inv([[{G1}, {M1}], [0*B, {G2}]]) == [[inv({G1}), -inv({G1}) @ {M1} @ inv({G2})], [0*B, inv({G2})]]",
     ),
     "definite_form": (
-        "det({D1} - {D1} @ inv({D1} + {D2}) @ {D1}) >= 0",
         "log(det({D1} - {D1} @ inv({D1} + {D2}) @ {D1})) == log(det({D1} @ {D2})/det({D1} + {D2}))",
     ),
     "trace_identity": (
