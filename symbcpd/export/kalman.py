@@ -29,8 +29,8 @@ from symbcpd.inference.kalman.state_space import build_problem
 from symbcpd.inference.kalman.system import Mode, Problem
 from symbcpd.inference.kalman.ud_factors import MOST_LOST, SETTLED, VANISHED
 from symbcpd.kernels.ir.program import Program
+from symbcpd.network.autoregressions import with_start_open
 from symbcpd.network.graph import Network, Node
-from symbcpd.network.stationary import with_start_open
 
 _EXAMPLE_STEPS = 4
 _MOST_IN_HIGH_PRECISION = 20  # scalars; 60 take five seconds

@@ -12,11 +12,11 @@ from symbcpd.inference.core.conditions import less
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Entry, While, where
 from symbcpd.kernels.ir.tensors import axes_over, whole
+from symbcpd.network.autoregressions import transition_of
 from symbcpd.network.cpds import Cpd, Formulas, TableCpd
 from symbcpd.network.distributions.base import BOUND, Distribution
 from symbcpd.network.graph import Network, place_of
 from symbcpd.network.rows import SILENT_MISS
-from symbcpd.network.stationary import transition_of
 from symbcpd.network.variables import Variable
 
 Tabulate = Callable[[Sequence[Variable], Any], Entry]

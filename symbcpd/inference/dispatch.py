@@ -25,6 +25,8 @@ from symbcpd.inference.hybrid.choice import choose, is_worth_sampling, worst_err
 from symbcpd.inference.hybrid.options import DEFAULTS, QueryOptions
 from symbcpd.inference.kalman.recognition import divide
 from symbcpd.network.ancestry import ancestors
+from symbcpd.network.autoregressions import refuse_joint_starts
+from symbcpd.network.diffuse import is_diffuse, refuse_diffuse
 from symbcpd.network.graph import Network
 from symbcpd.network.likelihoods import weighed_by
 from symbcpd.network.observations import Observations
@@ -181,6 +183,13 @@ class Dispatcher:
         return self._memo(self._choose, observed, incomplete, exact)
 
     def _choose(self, observed: tuple[str, ...], incomplete: frozenset[str], exact: bool) -> ExactEngine:
+        if is_diffuse(self._network) and not exact:
+            from symbcpd.inference.kalman.diffuse import DiffuseStart
+
+            def engine(network: Network) -> ExactEngine:
+                return Dispatcher(network, self._settings).exact_engine(observed, incomplete)
+
+            return DiffuseStart(self._network, engine)
         with located(self._network.source):
             division = divide(self._network, observed, incomplete)
         if division.random:
@@ -214,6 +223,8 @@ class Dispatcher:
 
     def _setup(self, data: Observations) -> Setup:
         self._refuse_likelihoods()
+        refuse_diffuse(self._network)
+        refuse_joint_starts(self._network)
         incomplete = frozenset(name for name in data.incomplete if not self._network.nodes[name].input)
         return self._network, tuple(data.columns), incomplete, self._settings
 

@@ -4,10 +4,12 @@ import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
+from fractions import Fraction
 from functools import partial
 from itertools import islice
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import sympy as sp
@@ -16,6 +18,7 @@ from symbcpd.errors import Error, ModelError
 from symbcpd.inference.core.missing import UnsummableMissingValue
 from symbcpd.inference.core.problem import NoExactRecursion
 from symbcpd.inference.dispatch import Dispatcher
+from symbcpd.inference.kalman.recognition import divide
 from symbcpd.learning.em.imputation import nodes_to_impute
 from symbcpd.learning.notes import bound_notes, convergence_notes, nonsmoothness_notes, rows_without_data
 from symbcpd.learning.optimise.ascent import OptimiserRun, maximise
@@ -24,6 +27,7 @@ from symbcpd.learning.optimise.monte_carlo_em import LikelihoodEstimator, MonteC
 from symbcpd.learning.optimise.objective import FitOptions, FitProblem, Objective
 from symbcpd.learning.optimise.standard_errors import standard_errors
 from symbcpd.learning.parallel import Workers
+from symbcpd.network.diffuse import WIDE, is_diffuse, refuse_diffuse, widened
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 from symbcpd.progress import tracked
@@ -36,6 +40,8 @@ _ONE_STEP = 3  # entries in the history: the start, the step, and one that finds
 _MAX_RESTARTS, _MIN_RESTARTS, _MAX_CLUSTERED = 32, 4, 3
 _WORK_OF_RESTARTS = 1_000_000  # by default, restarts x rows x values that are not probabilities
 _LEAST_VALUES = 5
+_WIDENING = 2**9
+_MOST_BIAS = 1e-5  # of a wide start's log-likelihood, for each diffuse value; the maximum loses its square
 
 
 class FittedNetwork(NamedTuple):
@@ -58,6 +64,8 @@ class FittedNetwork(NamedTuple):
 
 @np.errstate(all="ignore")
 def fit(network: Network, data: Observations, options: FitOptions) -> FittedNetwork:
+    if is_diffuse(network):
+        return _diffuse(network, data, options)
     workers = Workers(options.executor)
     problem = _problem(network, data, replace(options, executor=None))
     if not problem.space.free.any():
@@ -77,6 +85,33 @@ def fit(network: Network, data: Observations, options: FitOptions) -> FittedNetw
     return (
         _exact(exact, points, drawn, workers) if exact else _estimated(problem, points + drawn, workers, rng)
     )
+
+
+def _diffuse(network: Network, data: Observations, options: FitOptions) -> FittedNetwork:
+    """Fit under a start that is just wide enough to have the diffuse maximum, which spares most reruns."""
+    form = tuple(data.columns), data.incomplete
+    if options.method or not _has_recursion(widened(network), *form):
+        refuse_diffuse(network)
+    seen = (column for name, column in data.columns.items() if not network.nodes[name].input)
+    largest = max((np.nan_to_num(abs(column)).max() for column in seen), default=0)
+    sd = min(Fraction(2) ** math.frexp(largest)[1] * _WIDENING, Fraction(WIDE))
+    starts = {name: node for name, node in network.nodes.items() if node.initial == "diffuse"}
+    while True:
+        found = fit(widened(network, sd), data, options)
+        fitted = found.problem.network_at(found.run.point)
+        dispatcher = Dispatcher(replace(fitted, nodes={**fitted.nodes, **starts}), options.settings)
+        engine: Any = dispatcher.exact_engine(*form)
+        shift, rank = engine.loglik(data).loglik - found.loglik, engine.rank(data)
+        if sd >= WIDE or abs(shift - rank * math.log(sd)) <= _MOST_BIAS * max(rank, 1):
+            run = found.run._replace(history=[each + shift for each in found.run.history])
+            return found._replace(run=run, loglik=found.loglik + shift)
+        sd *= _WIDENING
+
+
+def _has_recursion(network: Network, observed: tuple[str, ...], incomplete: frozenset[str]) -> bool:
+    with suppress(NoExactRecursion):
+        return bool(divide(network, observed, incomplete))
+    return False
 
 
 def _has_one_step(objective: Objective) -> bool:

@@ -29,6 +29,20 @@ def descendants(network: Network, names: Iterable[str]) -> set[str]:
     return closure(names, children.__getitem__)
 
 
+def coupled(network: Network, name: str) -> list[Node]:
+    """A stationary node's ancestors, with those of each like it that shares some. Parents come first."""
+    group, is_finite = ancestors(network, [name]), bool(network.nodes[name].states)
+    started = (x for x in network.nodes.values() if x.initial == "stationary" and bool(x.states) == is_finite)
+    others = [ancestors(network, [node.name]) for node in started if _reads_others(node)]
+    while joining := [other for other in others if other & group and not other <= group]:
+        group = group.union(*joining)
+    return [network.nodes[member] for member in network.order if member in group]
+
+
+def _reads_others(node: Node) -> bool:
+    return any(each.name != node.name for each in node.parents)
+
+
 def _parents_of_others(network: Network) -> set[str]:
     return {each.name for node in network.nodes.values() for each in node.parents if each.name != node.name}
 

@@ -31,7 +31,7 @@ class Node(Variable):
 
     parents: tuple[Variable, ...] = ()
     cpd: Cpd | None = None
-    initial: Cpd | Literal["stationary", "given"] | None = None
+    initial: Cpd | Literal["stationary", "given", "diffuse"] | None = None
     prior: Cpd | None = None
     static: bool = False
     """Whether it has one value in a sequence. Its written CPD is then `initial`, and `cpd` copies it."""

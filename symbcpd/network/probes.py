@@ -26,7 +26,7 @@ def spelled(point: Mapping[sp.Basic, sp.Basic]) -> str:
 
 def support_of(network: Network, name: str) -> tuple[sp.Expr, sp.Expr]:
     """An interval with constant ends that holds every value of a continuous or count node."""
-    lows, highs = set(), set()
+    lows, highs = {sp.S.Zero} if network.nodes[name].counts_steps else set(), set()
     for _, cpd in network.nodes[name].cpds():
         for distribution in getattr(cpd, "distributions", ()):
             lo, hi = (substitute(end, network.values) for end in distribution.support[:2])

@@ -24,6 +24,7 @@ from symbcpd.network.foreign.objects import from_object
 from symbcpd.network.graph import Network, Node, place_of
 from symbcpd.network.language import DistributionReader, arguments_of, as_text, density_of, symbols_in
 from symbcpd.network.layout import FACTS, Layout
+from symbcpd.network.linear_gaussian import is_linear_gaussian
 from symbcpd.network.rows import RowRule, note_on
 from symbcpd.network.sequences import rewritten
 from symbcpd.network.variables import Parameter, Variable, lowered, shown
@@ -42,6 +43,7 @@ _MAX_STATE_PLACES = 1000
 _FINEST_STATE = 10**_MAX_STATE_PLACES
 
 _LAGGED = re.compile(r"(.*?)\s*\[\s*t\s*(?:([-+−])\s*(\d{1,9})\s*)?\]", re.DOTALL)
+_STARTS = ("stationary", "given", "diffuse")
 _NODE_KEYS = ("states", "parents", "cpd", "initial", "prior", "size", "input", "static", "description")
 
 
@@ -323,7 +325,7 @@ def _with_cpds(node: Node, given: Layout, network: Network, rule: RowRule, notes
             try:
                 cpd = reader.read(given[key])
             except FormulaError:
-                if key == "initial" and (hint := suggestion(str(given[key]), ("stationary", "given"))):
+                if key == "initial" and (hint := suggestion(str(given[key]), _STARTS)):
                     raise ModelError(f"{given[key]!r} is not a distribution.{hint}") from None
                 raise
         notes.update(note_on(place_of(node.name, key), reader.rescaled, rule))
@@ -339,8 +341,10 @@ def _with_cpds(node: Node, given: Layout, network: Network, rule: RowRule, notes
             f"Remove `initial`, or add a parent such as {node.name}[t-1]."
         )
     initial = initial.strip().lower() if isinstance(initial, str) else None
-    if initial not in ("stationary", "given"):
+    if initial not in _STARTS:
         initial = read("initial", tuple(parent for parent in node.parents if not parent.lag))
+    if initial == "diffuse" and not (cpd and is_linear_gaussian(cpd, set())):
+        raise ModelError(f'node {node.name!r}: only a Gaussian node can start as "diffuse". Give it a CPD.')
     return replace(node, cpd=cpd, initial=initial, prior=read("prior", ()))
 
 

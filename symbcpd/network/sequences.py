@@ -15,7 +15,7 @@ from symbcpd.network.graph import STEP, Network, Node
 from symbcpd.network.language import DistributionReader
 from symbcpd.network.variables import Variable
 
-_CLOCK = Node(STEP, "continuous", counts_steps=True)
+_CLOCK = Node(STEP, "count", counts_steps=True)
 
 
 def rewritten(network: Network) -> dict[str, Node]:

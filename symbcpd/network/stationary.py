@@ -1,8 +1,6 @@
 """The CPDs of a node's first steps, among them the stationary ones, derived from its transitions."""
 
 from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import replace
 from fractions import Fraction
 from functools import reduce
 from itertools import product
@@ -10,50 +8,47 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
-import sympy as sp
-from flint import fmpq, fmpq_mat
-from sympy.polys.matrices import DomainMatrix
 
 from symbcpd.errors import LimitError, ModelError, located
-from symbcpd.network.ancestry import ancestors
-from symbcpd.network.cpds import Cpd, Formulas, TableCpd
-from symbcpd.network.distributions.base import Distribution, FamilyMember
-from symbcpd.network.distributions.gaussians import MultivariateNormal
+from symbcpd.network.ancestry import ancestors, coupled
+from symbcpd.network.autoregressions import process_nodes, refuse_joint_starts, start_at
+from symbcpd.network.cpds import Cpd, TableCpd
+from symbcpd.network.diffuse import refuse_diffuse
 from symbcpd.network.graph import Network, Node
-from symbcpd.network.linear_gaussian import linear
 from symbcpd.network.tabulate import table_of, to_floats
-from symbcpd.network.variables import lowered
-from symbcpd.symbolic.numbers import symbolic
-from symbcpd.symbolic.values import object_array
+from symbcpd.network.variables import tidied
 
 MAX_JOINT_STATES = 2048
 
 _chains: WeakKeyDictionary[Network, dict[Any, "Chain"]] = WeakKeyDictionary()
-_processes: WeakKeyDictionary[Network, dict[str, "Autoregression"]] = WeakKeyDictionary()
-_lowered, _symbolic = np.frompyfunc(lowered, 1, 1), np.frompyfunc(symbolic, 1, 1)
-# FLINT's rationals are ten times as fast as Python's.
-_rational = np.frompyfunc(lambda x: x if isinstance(x, int | fmpq) else fmpq(*x.as_integer_ratio()), 1, 1)
 
 
-def cpd_at(network: Network, name: str, step: int, *, floats: bool = False) -> Cpd | None:
+def cpd_at(
+    network: Network, name: str, step: int, *, floats: bool = False, jointly: bool = False
+) -> Cpd | None:
     """The node's CPD at a step counted from 0; None for an input, or where the start is "given".
 
     Where this is the node's own CPD and a lag reaches before step 0, the parent's `prior` holds. A stationary
     CPD has the parameters' values put in, and its parents are the earlier values that it depends on, which
     need not be the node's own. With `floats`, a stationary table is solved for and given in floats.
+    Only a caller that takes each step after the last may ask for continuous nodes that start `jointly`.
     """
     node = network.nodes[name]
     if step >= node.reach or node.initial is None:
         return node.cpd
+    if node.initial == "diffuse":
+        refuse_diffuse(network)
     if node.initial != "stationary":
         return node.initial if isinstance(node.initial, Cpd) else None
+    if not node.states:
+        if not jointly and len(process_nodes(network, name)) > 1:
+            refuse_joint_starts(network)
+        return start_at(network, node, step)
     with located(f'node {name!r}, initial = "stationary"'):
-        if not node.states:
-            return _stationary_gaussian(network, node, step)
         chain = chain_of(network, name, floats)
     entries, group = start_entries(chain, name, step), chain.group
     parents = tuple(group[at % len(group)].lagged(step - at // len(group)) for at in range(entries.ndim - 1))
-    return TableCpd(node.lagged(0), parents, entries if floats else np.frompyfunc(_tidied, 1, 1)(entries))
+    return TableCpd(node.lagged(0), parents, entries if floats else np.frompyfunc(tidied, 1, 1)(entries))
 
 
 def stationary_parameters(network: Network) -> set[str]:
@@ -65,12 +60,7 @@ def stationary_parameters(network: Network) -> set[str]:
 
 def _coupled(network: Network, name: str) -> list[Node]:
     """The nodes whose joint stationary distribution this node's start is taken from, in order."""
-    group = ancestors(network, [name])
-    started = (node for node in network.nodes.values() if node.initial == "stationary" and node.states)
-    others = [ancestors(network, [node.name]) for node in started]
-    while joining := [other for other in others if other & group and not other <= group]:
-        group = group.union(*joining)
-    nodes = [network.nodes[member] for member in network.order if member in group]
+    nodes = coupled(network, name)
     for node in nodes:
         if not node.states or node.input or (node.reach and node.initial != "stationary"):
             raise ModelError(
@@ -110,12 +100,6 @@ def start_entries(chain: Chain, name: str, step: int) -> np.ndarray:
     return joint / joint.sum(axis=-1, keepdims=True)
 
 
-def _tidied(entry: Any) -> Any:
-    if not isinstance(entry, sp.Basic):
-        return entry
-    return lowered(sp.factor(entry) if entry.free_symbols else entry)
-
-
 def chain_from(group: list[Node], tables: Iterable[np.ndarray]) -> Chain:
     reach = max(node.reach for node in group)
     sizes = [len(node.coordinates) for node in group]
@@ -152,7 +136,7 @@ def _stationary(transitions: np.ndarray) -> np.ndarray:
             "Give `initial` as a CPD."
         )
     matrix = transitions[np.ix_(recurrent, recurrent)]
-    tidy = np.frompyfunc(_tidied, 1, 1) if transitions.dtype == object else np.asarray
+    tidy = np.frompyfunc(tidied, 1, 1) if transitions.dtype == object else np.asarray
     for last in range(len(matrix) - 1, 0, -1):
         matrix[:last, last] = tidy(matrix[:last, last] / matrix[last, :last].sum())
         matrix[:last, :last] += np.outer(matrix[:last, last], matrix[last, :last])
@@ -161,116 +145,3 @@ def _stationary(transitions: np.ndarray) -> np.ndarray:
     for at in range(1, len(matrix)):
         weights[recurrent[at]] = weights[recurrent[:at]] @ matrix[:at, at]
     return weights / weights.sum()
-
-
-_MOST_IN_SYMBOLS = 4
-
-
-class Autoregression(NamedTuple):
-    """A stationary Gaussian process, over a window of its last values with the newest first."""
-
-    transition: np.ndarray  # the companion matrix in floats, which takes one window to the mean of the next
-    mean: np.ndarray  # of a whole window, exactly
-    covariance: np.ndarray
-
-
-def _past(node: Node) -> list[sp.Symbol]:
-    return [symbol for lag in range(1, node.reach + 1) for symbol in node.lagged(lag).symbols]
-
-
-def transition_of(node: Node) -> sp.Matrix:
-    """The companion matrix of a node's autoregression, as formulas in the parameters."""
-    step: Any = getattr(node.cpd, "shared", None)
-    weights = sp.Matrix(step.mean if node.size else [step.mean]).jacobian(_past(node))
-    return sp.Matrix(_companion(np.array(weights)))
-
-
-def _companion(weights: np.ndarray) -> np.ndarray:
-    return np.vstack([weights, np.eye(weights.shape[1], dtype=int)[: -len(weights)]])
-
-
-def with_start_open(network: Network) -> Network:
-    """Without values for the parameters of a stationary start, so that it is solved in symbols."""
-    names: set[str] = set()
-    for node in network.nodes.values():
-        if node.initial == "stationary" and node.cpd is not None and node.cpd.names & {*network.parameters}:
-            if (node.size or 1) * node.reach > _MOST_IN_SYMBOLS:
-                raise LimitError(
-                    f"node {node.name!r}: a stationary start is derived in symbols for at most "
-                    f"{_MOST_IN_SYMBOLS} values (size times lag). Give `initial` as a CPD."
-                )
-            names |= node.cpd.names
-    opened = {name: replace(each, value=None) for name, each in network.parameters.items() if name in names}
-    return replace(network, parameters={**network.parameters, **opened})
-
-
-def autoregression_of(network: Network, name: str) -> Autoregression:
-    """The process of a continuous node with a stationary start, at the parameters' values."""
-    node, known = network.nodes[name], _processes.setdefault(network, {})
-    if name in known:
-        return known[name]
-    past, shared = _past(node), getattr(node.cpd, "shared", None)
-    reads_only_itself = all(parent.name == node.name for parent in node.parents)
-    step = shared.substitute(network.values) if shared and reads_only_itself else None
-    if step is None or (found := linear(step, set(past))) is None:
-        raise ModelError(
-            "a continuous node has one only if it is Gaussian and linear in its own past alone. "
-            'Give `initial` as a CPD, or "given".'
-        )
-    terms = _lowered([[terms.get(each, sp.S.Zero) for each in (None, *past)] for terms in found.means])
-    return known.setdefault(name, autoregression(terms[:, 0], terms[:, 1:], _lowered(found.covariance)))
-
-
-def autoregression(offsets: np.ndarray, weights: np.ndarray, noise: np.ndarray) -> Autoregression:
-    """The process x = offsets + weights @ window + noise. Entries are floats, fractions or formulas.
-
-    The window's covariance solves the Lyapunov equation P = A P A' + Q. It is symmetric and block Toeplitz,
-    so only its first rows are unknown, as in the Yule-Walker equations.
-    """
-    (size, whole), rounded = weights.shape, _companion(to_floats(weights))
-    if not np.isnan(rounded).any() and (
-        np.isinf(rounded).any() or max(abs(np.linalg.eigvals(rounded))) > 1 - 1e-12
-    ):
-        raise ModelError('the process does not settle down. Give `initial` as a CPD, or "given".')
-    parts = offsets, weights, noise
-    is_rational = not any(isinstance(entry, sp.Basic) for part in parts for entry in part.flat)
-    offsets, weights, noise = map(_rational if is_rational else _symbolic, parts)
-    mean = _solve(np.eye(size, dtype=int) - weights.reshape(size, -1, size).sum(axis=1), offsets[:, None])
-
-    unknowns, places = np.triu_indices(size, m=whole), np.empty((whole, whole), int)
-    places[unknowns] = np.arange(count := len(unknowns[0]))
-    for row in range(whole):
-        places[row, :row] = places[:row, row]
-        places[row, row:] = places[row % size, row % size : whole - row + row % size]
-    transition, equations = _companion(weights), np.eye(count, dtype=int).astype(object)
-    read = [np.flatnonzero(row) for row in transition != 0]
-    for equation, i, j in zip(equations, *unknowns, strict=True):
-        products = transition[i, read[i], None] * transition[j, read[j]]
-        np.subtract.at(equation, places[read[i][:, None], read[j]], products)
-    right = np.hstack([noise, np.zeros((size, whole - size), int)])[unknowns]
-    return Autoregression(rounded, np.resize(mean, whole), _solve(equations, right[:, None])[places, 0])
-
-
-def _stationary_gaussian(network: Network, node: Node, step: int) -> Formulas:
-    """An autoregression's stationary distribution at one step, conditioned on the steps before it."""
-    size, past = node.size or 1, _past(node)
-    _, long_run, window = autoregression_of(network, node.name)
-    seen = slice(size, size * (step + 1))
-    gain = _solve(window[seen, seen], window[seen, :size]).T if step else np.zeros((size, 0), object)
-    mean = _symbolic(long_run[:size] + gain @ (past[: step * size] - long_run[: step * size]))
-    covariance = _symbolic(np.frompyfunc(_tidied, 1, 1)(window[:size, :size] - gain @ window[seen, :size]))
-    start: Distribution = FamilyMember("Normal", (mean[0], sp.sqrt(covariance[0, 0])))
-    if node.size:
-        start = MultivariateNormal.of(mean, covariance.tolist())
-    return Formulas(node.lagged(0), tuple(node.lagged(lag) for lag in range(1, step + 1)), (start,))
-
-
-def _solve(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """An exact solution, in fractions or formulas."""
-    both = np.hstack([matrix, right])
-    if not any(isinstance(entry, sp.Basic) for entry in both.flat):
-        with suppress(ZeroDivisionError):  # singular
-            found = fmpq_mat(_rational(matrix).tolist()).solve(fmpq_mat(_rational(right).tolist()))
-            return object_array([Fraction(int(x.p), int(x.q)) for x in found.entries()]).reshape(right.shape)
-    reduced, _ = DomainMatrix.from_Matrix(sp.Matrix(_symbolic(both))).to_field().rref()
-    return _lowered(np.array(reduced.to_Matrix()[:, len(matrix) :]))

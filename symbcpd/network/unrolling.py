@@ -36,7 +36,7 @@ def unrolled(network: Network, layout: Layout, rows: Any) -> Layout:
     for step in range(-1, int(rows)):
         for name, node in network.declared.items():
             if step == 0 if node.static else step >= 0 or node.prior is not None:
-                cpd = node.prior if step < 0 else cpd_at(network, name, step)
+                cpd = node.prior if step < 0 else cpd_at(network, name, step, jointly=True)
                 size = {"size": node.size} if node.size else {}
                 declared = {"states": plain(node.states)} if node.states else size
                 nodes[_name(network, node, step)] = declared | _definition(network, cpd, step, values)

@@ -25,6 +25,13 @@ def lowered(value: sp.Expr) -> Exact:
     return Fraction(value.p, value.q) if value.is_Rational else value
 
 
+def tidied(entry: Any) -> Any:
+    """A formula factored, or `lowered`; any other number as it is."""
+    if not isinstance(entry, sp.Basic):
+        return entry
+    return lowered(sp.factor(entry) if entry.free_symbols else entry)
+
+
 def shown(value: Exact) -> str:
     """A constant as a message gives it."""
     return "not a real number" if math.isnan(number := to_float(symbolic(value))) else f"{number:.12g}"

@@ -157,6 +157,8 @@ def _start(node: Node, options: ReportOptions) -> Iterator[doc.Block]:
         return
     if node.initial == "stationary":
         yield doc.Paragraph(f"{first} it has its stationary distribution.")
+    elif node.initial == "diffuse":
+        yield doc.Paragraph(f"{first} it is diffuse: nothing is assumed of it.")
     elif node.initial == "given":
         yield doc.Paragraph(f"{first} it is given, and adds nothing to the likelihood.")
     for key, cpd in node.cpds():

@@ -7,7 +7,8 @@ import sympy as sp
 from scipy.linalg import solve_discrete_lyapunov
 
 import symbcpd as sc
-from symbcpd.network.stationary import autoregression, cpd_at
+from symbcpd.network.autoregressions import autoregression
+from symbcpd.network.stationary import cpd_at
 
 
 def network(nodes, **parameters):

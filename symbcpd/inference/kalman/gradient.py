@@ -26,7 +26,7 @@ from symbcpd.inference.kalman.ud_factors import Factor, UdFactorWriter
 from symbcpd.inference.kalman.views import View, axes, larger
 from symbcpd.kernels.ir.program import Axis, Entry, Program, Tensor, where
 from symbcpd.kernels.ir.tensors import Scope, whole
-from symbcpd.network.stationary import autoregression_of
+from symbcpd.network.autoregressions import autoregression_of
 
 
 class _Adjoint:
@@ -186,5 +186,6 @@ def coefficient_gradients(problem: Problem, outputs: Arrays) -> Iterator[tuple[C
     """Each coefficient, with the gradient in it summed over all sequences."""
     gradients = {each.name: outputs[gradient_of(each).name].sum(axis=0) for each in differentiable(problem)}
     for start in stationary_starts(problem):
-        start.pull_back(autoregression_of(problem.network, start.name), gradients)
+        arrays = {name: problem.coefficients[name].floats for name in ("offsets", "weights", "noise")}
+        start.pull_back(autoregression_of(problem.network, start.nodes), arrays, gradients)
     return ((problem.coefficients[name], derivative) for name, derivative in gradients.items())

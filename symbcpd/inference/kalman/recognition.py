@@ -11,6 +11,8 @@ import sympy as sp
 from symbcpd.caching import cached_property
 from symbcpd.inference.core.problem import NoExactRecursion
 from symbcpd.network.ancestry import closure, descendants
+from symbcpd.network.autoregressions import started_jointly
+from symbcpd.network.diffuse import refuse_diffuse
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.linear_gaussian import is_linear_gaussian, linear
 from symbcpd.network.tabulate import tabulate, to_floats
@@ -110,13 +112,14 @@ def divide(network: Network, observed: tuple[str, ...], incomplete: Set[str]) ->
     Raises `NoExactRecursion` if the likelihood depends on a hidden continuous node that is not
     linear-Gaussian.
     """
+    refuse_diffuse(network)
     parents = Division(network, observed, frozenset()).parents
     ancestors = closure(observed, parents)  # the nodes that the likelihood depends on
     evidence = [network.nodes[name] for name in network.order if name in ancestors]
     hidden = {node.name for node in evidence if node.name not in observed and not (node.states or node.input)}
     read = (parent for node in evidence if node.initial is None for parent in node.parents)
     early = {parent.name for parent in read if parent.lag and not parent.states}
-    division = Division(network, observed, frozenset(hidden | early))
+    division = Division(network, observed, frozenset(hidden | early | started_jointly(network)))
     finite = [node.name for node in evidence if node.states]
     for name in finite:
         if unknown := division.random & parents(name):

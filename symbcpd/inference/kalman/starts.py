@@ -1,4 +1,4 @@
-"""A node's stationary start as a function of a system's coefficients in floats, and its chain rule."""
+"""A stationary start as a function of a system's coefficients in floats, and its chain rule."""
 
 from math import isfinite
 from operator import mul
@@ -7,12 +7,19 @@ import numpy as np
 
 from symbcpd.inference.core.runtime import Arrays
 from symbcpd.inference.kalman.system import Problem, System, start_tensors
+from symbcpd.network.autoregressions import (
+    Autoregression,
+    autoregression,
+    processes_of,
+    reduced_form,
+    window_of,
+)
 from symbcpd.network.graph import Node
-from symbcpd.network.stationary import Autoregression, autoregression
 from symbcpd.network.tabulate import to_floats
 
 _LARGEST_DIRECT = 12
 _WORST_CONDITION = 2**10
+_ONE = np.ones((1, 1))
 _START = [each.name for each in start_tensors(1)]
 
 
@@ -33,20 +40,36 @@ def _step_down(weights: list[float], variance: float) -> list[float] | None:
 
 
 class StationaryStart:
-    def __init__(self, system: System, node: Node) -> None:
-        own = np.array(system.sources([(node.name, 0, element) for element in range(node.size or 1)]))
-        past = np.array(system.positions([(node.name, lag) for lag in range(node.reach)]))
-        self.name, self._size, self._window = node.name, len(own), [(past,), (past[:, None], past)]
-        lagged = (-1, own[:, None], len(system.slice) + past)
-        self._parts = {"offsets": (-1, own), "weights": lagged, "noise": (-1, own[:, None], own)}
-        """The index of the node's own entries in each matrix's table."""
-        lags = np.arange(len(past))
-        self._apart, self._shift = abs(lags[:, None] - lags), np.eye(len(past), k=-1)
+    """That of some `nodes`. Their window may hold values that no node reads, and that the memory lacks."""
+
+    def __init__(self, system: System, nodes: list[Node]) -> None:
+        window = [(x.name, x.lag, at) for x in window_of(nodes) for at in range(x.size or 1)]
+        memory = {scalar: at for at, scalar in enumerate(system.state[: system.memory])}
+        own = np.array(system.sources([scalar for scalar in window if not scalar[1]]))
+        self.nodes, self._shape = nodes, (len(own), len(window))
+        self._kept = kept = np.flatnonzero([scalar in memory for scalar in window])
+        past = np.array([memory[window[at]] for at in kept])
+        self._places = [((past,), (kept,)), ((past[:, None], past), (kept[:, None], kept))]
+        """For the mean and the covariance: the index in the memory, and that in the window."""
+        square = -1, own[:, None], own
+        lagged = -1, own[:, None], len(system.slice) + past
+        self._parts = [("offsets", (-1, own)), ("weights", square), ("weights", lagged), ("noise", square)]
+        """The index of the nodes' own entries in each matrix's table."""
+        lags = np.arange(len(window))
+        self._apart, self._shift = abs(lags[:, None] - lags), np.eye(len(window), k=-1)
+
+    def _reduced(self, arrays: Arrays) -> tuple[np.ndarray, ...]:
+        offsets, within, lagged, noise = (arrays[name][index] for name, index in self._parts)
+        if self._shape[0] == 1:
+            return _ONE, offsets, lagged, noise
+        weights = np.zeros(self._shape)
+        weights[:, self._kept] = lagged
+        return reduced_form(offsets, within, weights, noise)
 
     def fill(self, arrays: Arrays) -> Autoregression:
         """Solve for it at the coefficients in `arrays`, and write it there."""
-        offsets, weights, noise = parts = [arrays[name][index] for name, index in self._parts.items()]
-        is_scalar = self._size == 1 and isfinite(offsets.item() + noise.item())
+        offsets, weights, noise = parts = self._reduced(arrays)[1:]
+        is_scalar = len(offsets) == 1 and isfinite(offsets.item() + noise.item())
         if is_scalar and (found := _step_down(row := weights[0].tolist(), noise.item())):
             transition, mean = self._shift.copy(), np.array([offsets.item() / (1 - sum(row))] * len(row))
             transition[0] = row
@@ -56,20 +79,29 @@ class StationaryStart:
             process = Autoregression(transition, *map(to_floats, exact))
         else:
             raise np.linalg.LinAlgError
-        for name, index, part in zip(_START, self._window, process[1:], strict=True):
-            arrays[name][index] = part
+        self.write(process, arrays)
         return process
 
-    def pull_back(self, process: Autoregression, gradients: Arrays) -> None:
-        """Add to the node's gradients those that reach it through m = A m + c and P = A P A' + Q."""
+    def write(self, process: Autoregression, arrays: Arrays) -> None:
+        for name, (index, kept), part in zip(_START, self._places, process[1:], strict=True):
+            arrays[name][index] = part[kept]
+
+    def pull_back(self, process: Autoregression, arrays: Arrays, gradients: Arrays) -> None:
+        """Add to the nodes' gradients those that reach them through m = A m + c and P = A P A' + Q."""
         transition, mean, window = (each if each.dtype == float else to_floats(each) for each in process)
-        in_mean, in_covariance = (gradients[name][at] for name, at in zip(_START, self._window, strict=True))
+        in_mean, in_covariance = in_window = np.zeros_like(mean), np.zeros_like(window)
+        for name, (index, kept), part in zip(_START, self._places, in_window, strict=True):
+            part[kept] = gradients[name][index]
         in_offset = np.linalg.solve(np.eye(len(mean)) - transition.T, in_mean)
-        in_noise, own = _lyapunov(transition.T, in_covariance), slice(self._size)
-        in_weights = np.outer(in_offset, mean) + 2 * in_noise @ transition @ window
-        found = in_offset[own], in_weights[own], in_noise[own, own]
-        for (name, index), part in zip(self._parts.items(), found, strict=True):
-            gradients[name][index] += part
+        in_noise, own = _lyapunov(transition.T, in_covariance), slice(self._shape[0])
+        in_weights = (np.outer(in_offset, mean) + 2 * in_noise @ transition @ window)[own]
+        in_offset, in_noise = in_offset[own], in_noise[own, own]
+        # Those are in the reduced form, which the links within a step enter through `inverse`.
+        inverse, offsets, weights, noise = self._reduced(arrays)
+        in_within = np.outer(in_offset, offsets) + in_weights @ weights.T + 2 * in_noise @ noise
+        found = in_offset, in_within, in_weights[:, self._kept], in_noise @ inverse
+        for (name, index), part in zip(self._parts, found, strict=True):
+            gradients[name][index] += inverse.T @ part
 
 
 def _lyapunov(transition: np.ndarray, noise: np.ndarray) -> np.ndarray:
@@ -83,5 +115,8 @@ def _lyapunov(transition: np.ndarray, noise: np.ndarray) -> np.ndarray:
 
 
 def stationary_starts(problem: Problem) -> list[StationaryStart]:
-    nodes = map(problem.network.node, dict.fromkeys(name for name, _, _ in problem.plan.slice))
-    return [StationaryStart(problem.plan, node) for node in nodes if node.initial == "stationary"]
+    names = {name for name, _, _ in problem.plan.slice}
+    if all(problem.network.nodes[name].initial != "stationary" for name in names):
+        return []
+    groups = ([node for node in group if node.name in names] for group in processes_of(problem.network))
+    return [StationaryStart(problem.plan, group) for group in groups if any(node.reach for node in group)]

@@ -16,15 +16,16 @@ from symbcpd.inference.core.coefficients import Coefficient
 from symbcpd.inference.core.missing import ParentRead
 from symbcpd.inference.core.problem import Situation, column_of
 from symbcpd.inference.kalman.recognition import Division
+from symbcpd.inference.kalman.starts import stationary_starts
 from symbcpd.inference.kalman.system import Matrix, Patch, Problem, Scalar, System, start_tensors
 from symbcpd.kernels.ir.program import Entry, missing, t, where
 from symbcpd.kernels.ir.tensors import Where
 from symbcpd.network.accuracy import is_accurate
+from symbcpd.network.autoregressions import autoregression_of
 from symbcpd.network.cpds import MAX_ENTRIES, Cpd, Formulas
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.graph import Node
 from symbcpd.network.linear_gaussian import linear, rows_of
-from symbcpd.network.stationary import autoregression_of
 from symbcpd.network.variables import Variable, lowered
 from symbcpd.symbolic.floats.error_bounds import amplifications
 from symbcpd.symbolic.floats.stable_forms import stable
@@ -59,8 +60,8 @@ def build_problem(division: Division, situation: Situation) -> Problem:
     with located(network.source):
         known = _derived(_Question(form, situation, division))
         found = {name: replace(each, values=network.values) for name, each in known.coefficients.items()}
-        _fill_stationary_starts(division, known.plan, found)
-    return replace(known, network=network, coefficients=found)
+        _fill_stationary_starts(problem := replace(known, network=network, coefficients=found))
+    return problem
 
 
 @dataclass(frozen=True)
@@ -77,15 +78,14 @@ def _derived(question: _Question) -> Problem:
     return _Builder(question.division, question.situation).problem()
 
 
-def _fill_stationary_starts(division: Division, system: System, coefficients: dict[str, Coefficient]) -> None:
-    """Put each stationary start's mean and covariance, at the current values, in `coefficients`."""
-    for node in (each for each in division.nodes if each.initial == "stationary"):
-        process = autoregression_of(division.network, node.name)
-        places = system.positions([(node.name, lag) for lag in range(node.reach)])
-        for tensor, part in zip(start_tensors(system.memory), process[1:], strict=True):
-            formulas = coefficients[tensor.name].formulas.copy()
-            formulas[np.ix_(*[places] * formulas.ndim)] = part
-            coefficients[tensor.name] = replace(coefficients[tensor.name], formulas=formulas)
+def _fill_stationary_starts(problem: Problem) -> None:
+    """Put each stationary start's mean and covariance, at the current values, in the coefficients."""
+    for start in stationary_starts(problem):
+        tensors = start_tensors(problem.plan.memory)
+        formulas = {each.name: problem.coefficients[each.name].formulas.copy() for each in tensors}
+        start.write(autoregression_of(problem.network, start.nodes), formulas)
+        for name, filled in formulas.items():
+            problem.coefficients[name] = replace(problem.coefficients[name], formulas=filled)
 
 
 def _scalars(node: Variable, lag: int = 0) -> list[Scalar]:

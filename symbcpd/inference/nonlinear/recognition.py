@@ -8,7 +8,9 @@ import sympy as sp
 from symbcpd.errors import ModelError
 from symbcpd.inference.kalman.recognition import Division
 from symbcpd.network.ancestry import ancestors, descendants
+from symbcpd.network.autoregressions import refuse_joint_starts
 from symbcpd.network.cpds import Cpd, Formulas
+from symbcpd.network.diffuse import refuse_diffuse
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.distributions.gaussians import diagonal
 from symbcpd.network.graph import Network, Node
@@ -32,6 +34,8 @@ def divide(network: Network, observed: tuple[str, ...], filled: Set[str] = froze
 
     Raises `ModelError` if the data depends on a hidden node that the filters cannot take.
     """
+    refuse_diffuse(network)
+    refuse_joint_starts(network)
     nodes, needed = network.nodes, ancestors(network, observed)
     gaussian = {name for name, node in nodes.items() if _is_gaussian(node)}
     parents = {parent.name for name in gaussian for parent in nodes[name].parents}

@@ -20,10 +20,10 @@ from symbcpd.inference.kalman.system import Scalar
 from symbcpd.inference.nonlinear.arrays import either
 from symbcpd.inference.nonlinear.recognition import Periods, moments_of
 from symbcpd.kernels.ir.program import Entry, Tensor, missing, t, where
+from symbcpd.network.autoregressions import autoregression_of, with_start_open
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.linear_gaussian import affine, rows_of
-from symbcpd.network.stationary import autoregression_of, with_start_open
 from symbcpd.network.variables import Parameter, Variable, counting
 from symbcpd.symbolic.floats.stable_forms import within_range
 from symbcpd.symbolic.numbers import substitute, symbolic
@@ -365,7 +365,7 @@ class _Builder:
             if node.initial != "stationary":
                 moments: Any = moments_of(node.prior.row(()))  # type: ignore[union-attr]
             elif node.prior is None:
-                moments = autoregression_of(with_start_open(self.network), node.name)[1:]
+                moments = autoregression_of(with_start_open(self.network), [node])[1:]
             else:
                 raise ModelError(f"node {node.name!r} has both a stationary start and a prior. Keep one.")
             over_tensors = np.frompyfunc(lambda each: self._formula(symbolic(each), {}), 1, 1)

@@ -31,7 +31,9 @@ class NodeGroup:
         self.network, self.names = network, dict.fromkeys(names)
         nodes = [network.nodes[name] for name in names]
         rows = range(max(node.reach for node in nodes) + 1)
-        self.steps = [tuple(cpd_at(network, name, row, floats=True) for name in names) for row in rows]
+        self.steps = [
+            tuple(cpd_at(network, name, row, floats=True, jointly=True) for name in names) for row in rows
+        ]
         cpds = dict.fromkeys(x for each in (*self.steps, (node.prior for node in nodes)) for x in each if x)
         self.labels = {cpd: str(at) for at, cpd in enumerate(cpds)}
         self.parents = {x.name: None for cpd in cpds for x in cpd.parents if x.name not in self.names}

@@ -101,11 +101,11 @@ class _Gaussian:
 
     def arrays(self, point: np.ndarray, values: np.ndarray) -> tuple[Arrays, PullBack]:
         arrays = {name: values[positions] for name, positions in self._positions.items()}
-        return arrays, partial(self._gradients, [start.fill(arrays) for start in self._starts])
+        return arrays, partial(self._gradients, arrays, [start.fill(arrays) for start in self._starts])
 
-    def _gradients(self, processes: list[Any], found: Arrays) -> Gradients:
+    def _gradients(self, arrays: Arrays, processes: list[Any], found: Arrays) -> Gradients:
         for start, process in zip(self._starts, processes, strict=True):
-            start.pull_back(process, found)
+            start.pull_back(process, arrays, found)
         return ((self._positions[name], found[name]) for name in self._moving)
 
 

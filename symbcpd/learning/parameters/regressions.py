@@ -16,6 +16,7 @@ from symbcpd.inference.core.problem import Joint
 from symbcpd.learning.parameters.parameterise import MAX_COUNTED_ROWS, LikelihoodTerm, form_of
 from symbcpd.learning.parameters.space import ParameterSpace
 from symbcpd.network.ancestry import closure
+from symbcpd.network.autoregressions import started_jointly
 from symbcpd.network.cpds import Positions
 from symbcpd.network.distributions.gaussians import MultivariateNormal
 from symbcpd.network.linear_gaussian import is_gaussian
@@ -113,6 +114,7 @@ def _read(term: LikelihoodTerm, space: ParameterSpace, ragged: set[str]) -> list
         not is_gaussian(distribution)
         or term.is_component
         or node.initial == "stationary"
+        or node.name in started_jointly(space.model.network)
         or has_unseen_past
         or prod(term.cpd.shape) > MAX_COUNTED_ROWS
         or not any(_free_parameters(term, space))
