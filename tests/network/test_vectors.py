@@ -122,10 +122,10 @@ def test_a_hidden_dirichlet_has_its_conjugate_posterior():
 
 
 @pytest.mark.slow
-def test_a_report_says_what_it_cannot_find_for_a_vector():
+def test_a_report_finds_the_largest_error_of_a_vector():
     own = model(
         {"a": [[1, 2], [5, 4]]},
         S={"states": 2, "cpd": [0.5, 0.5]},
         Y={"parents": ["S"], "cpd": "Dirichlet(a[S])"},
     )
-    assert "Gaussian vectors" in " ".join(str(own.report()).split())
+    assert f"{np.exp(-72) * stats.beta(5, 4).pdf(4 / 7):.2e}" in str(own.report())  # one bump's leak
