@@ -131,6 +131,7 @@ class CFunction:
             x
             for x in body
             if start and isinstance(x, Store) and x.buffer in late - kept and x.value == Number("real", 0)
+            if x.buffer in lowered.buffers  # a routine's registers are declared only where they are set
         ]
         zeroed = [
             x for x in zeroed if x is next(y for y in body if isinstance(y, Store) and y.buffer is x.buffer)
