@@ -9,6 +9,7 @@ queries are chosen in `hybrid.choice`.
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ from symbcpd.network.diffuse import is_diffuse, refuse_diffuse
 from symbcpd.network.graph import Network
 from symbcpd.network.likelihoods import weighed_by
 from symbcpd.network.observations import Observations
+from symbcpd.network.parts import parts_of
 from symbcpd.progress import waiting
 
 if TYPE_CHECKING:
@@ -179,7 +181,7 @@ class Dispatcher:
     def exact_engine(
         self, observed: tuple[str, ...], incomplete: frozenset[str] = frozenset(), exact: bool = False
     ) -> ExactEngine:
-        """The Kalman filter if some linear-Gaussian node is hidden or has missing values; else the finite."""
+        """One engine, or where that pays, one for each part that is independent given the data."""
         return self._memo(self._choose, observed, incomplete, exact)
 
     def _choose(self, observed: tuple[str, ...], incomplete: frozenset[str], exact: bool) -> ExactEngine:
@@ -190,6 +192,24 @@ class Dispatcher:
                 return Dispatcher(network, self._settings).exact_engine(observed, incomplete)
 
             return DiffuseStart(self._network, engine)
+        whole = partial(self._memo, self.whole_engine, observed, incomplete, exact)
+        if not (parts := parts_of(self._network, observed, incomplete)):
+            return whole()
+        from symbcpd.inference.core.apart import Apart
+
+        engines = [
+            Dispatcher(part.network, self._settings).whole_engine(part.observed, incomplete & part.own, exact)
+            for part in parts
+        ]
+
+        def open_ended() -> ExactEngine:
+            drawn = frozenset(name for name in observed if not self._network.nodes[name].input)
+            return self.exact_engine(observed, drawn, exact)
+
+        return Apart(self._network, parts, engines, open_ended, whole)
+
+    def whole_engine(self, observed: tuple[str, ...], incomplete: frozenset[str], exact: bool) -> ExactEngine:
+        """The Kalman filter if some linear-Gaussian node is hidden or has missing values; else the finite."""
         with located(self._network.source):
             division = divide(self._network, observed, incomplete)
         if division.random:

@@ -1,5 +1,6 @@
 """Ancestors and descendants in the graph, and guesses at which nodes are observed."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 
 from symbcpd.network.graph import Network, Node
@@ -13,6 +14,18 @@ def closure(names: Iterable[str], neighbours: Callable[[str], Iterable[str]]) ->
             found.add(name)
             pending += neighbours(name)
     return found
+
+
+def linked(names: Iterable[str], families: Iterable[set[str]]) -> list[set[str]]:
+    """The distinct groups that `names` are in, where each of `families` links its members."""
+    neighbours, groups, seen = defaultdict[str, set[str]](set), [], set[str]()
+    for family in families:
+        for name in family:
+            neighbours[name] |= family
+    for name in (name for name in names if name not in seen):
+        groups.append(closure([name], neighbours.__getitem__))
+        seen |= groups[-1]
+    return groups
 
 
 def ancestors(network: Network, names: Iterable[str]) -> set[str]:
@@ -29,18 +42,12 @@ def descendants(network: Network, names: Iterable[str]) -> set[str]:
     return closure(names, children.__getitem__)
 
 
-def coupled(network: Network, name: str) -> list[Node]:
-    """A stationary node's ancestors, with those of each like it that shares some. Parents come first."""
-    group, is_finite = ancestors(network, [name]), bool(network.nodes[name].states)
-    started = (x for x in network.nodes.values() if x.initial == "stationary" and bool(x.states) == is_finite)
-    others = [ancestors(network, [node.name]) for node in started if _reads_others(node)]
-    while joining := [other for other in others if other & group and not other <= group]:
-        group = group.union(*joining)
-    return [network.nodes[member] for member in network.order if member in group]
-
-
-def _reads_others(node: Node) -> bool:
-    return any(each.name != node.name for each in node.parents)
+def started_together(network: Network, finite: bool) -> list[list[Node]]:
+    """The finite, or the other, stationary nodes with their ancestors, in groups that share none."""
+    nodes, places = network.nodes, {name: at for at, name in enumerate(network.order)}
+    started = [x for x, node in nodes.items() if node.initial == "stationary" and bool(node.states) == finite]
+    groups = linked(started, (ancestors(network, [name]) for name in started))
+    return [[nodes[name] for name in sorted(group, key=places.__getitem__)] for group in groups]
 
 
 def _parents_of_others(network: Network) -> set[str]:
@@ -59,9 +66,11 @@ def usually_observed(network: Network) -> tuple[str, ...]:
 
 
 def guess_observed(network: Network) -> tuple[str, ...]:
-    """`usually_observed`, less the continuous states: nodes with a lagged parent and a child of their own."""
+    """`usually_observed`, less continuous nodes with a lag and a child, and an ARMA model's shocks."""
     nodes = (network.nodes[name] for name in _parents_of_others(network))
     states = {node.name for node in nodes if node.reach and not node.states and node.initial != "given"}
+    started = (node for node in network.nodes.values() if node.initial == "stationary" and not node.states)
+    states |= {each.name for node in started for each in node.parents if each.name != node.name}
     return tuple(name for name in usually_observed(network) if name not in states)
 
 

@@ -13,7 +13,7 @@ from flint import fmpq, fmpq_mat
 from sympy.polys.matrices import DomainMatrix
 
 from symbcpd.errors import LimitError, ModelError, located
-from symbcpd.network.ancestry import coupled
+from symbcpd.network.ancestry import started_together
 from symbcpd.network.cpds import Formulas
 from symbcpd.network.distributions.base import Distribution, FamilyMember
 from symbcpd.network.distributions.gaussians import MultivariateNormal
@@ -41,21 +41,11 @@ class Autoregression(NamedTuple):
     covariance: np.ndarray
 
 
-def process_nodes(network: Network, name: str) -> list[Node]:
-    """The nodes with which a continuous one starts as stationary, itself among them, parents first."""
-    return _checked(coupled(network, name), name)
-
-
 def processes_of(network: Network) -> list[list[Node]]:
-    """Each group of nodes that has one stationary start."""
-    if network in _groups:
-        return _groups[network]
-    groups, seen = [], set[str]()
-    for name, node in network.nodes.items():
-        if node.initial == "stationary" and not node.states and name not in seen:
-            groups.append(_checked(coupled(network, name), name))
-            seen.update(each.name for each in groups[-1])
-    return _groups.setdefault(network, groups)
+    """Each group of continuous nodes that has one stationary start, parents first."""
+    if network not in _groups:
+        _groups[network] = list(map(_checked, started_together(network, False)))
+    return _groups[network]
 
 
 def started_jointly(network: Network) -> set[str]:
@@ -72,7 +62,8 @@ def refuse_joint_starts(network: Network) -> None:
         )
 
 
-def _checked(group: list[Node], name: str) -> list[Node]:
+def _checked(group: list[Node]) -> list[Node]:
+    name = next(node.name for node in group if node.initial == "stationary" and not node.states)
     for node in group if len(group) > 1 else ():
         is_started = node.initial == "stationary" or not node.reach
         if node.kind != "continuous" or node.input or node.prior or not is_started:
@@ -191,7 +182,7 @@ def autoregression(offsets: np.ndarray, weights: np.ndarray, noise: np.ndarray) 
 def start_at(network: Network, node: Node, step: int) -> Formulas:
     """A node's stationary distribution at one of its first steps, given all that precedes it in its group."""
     with located(f'node {node.name!r}, initial = "stationary"'):
-        group = process_nodes(network, node.name)
+        group = next(each for each in processes_of(network) if node in each)
         _, means, covariances = autoregression_of(network, group)
     window, own = window_of(group), group.index(node)
     given = [*window[:own], *window[len(group) : len(group) * (step + 1)]]

@@ -10,8 +10,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from symbcpd.errors import LimitError, ModelError, located
-from symbcpd.network.ancestry import ancestors, coupled
-from symbcpd.network.autoregressions import process_nodes, refuse_joint_starts, start_at
+from symbcpd.network.ancestry import ancestors, started_together
+from symbcpd.network.autoregressions import refuse_joint_starts, start_at, started_jointly
 from symbcpd.network.cpds import Cpd, TableCpd
 from symbcpd.network.diffuse import refuse_diffuse
 from symbcpd.network.graph import Network, Node
@@ -20,6 +20,7 @@ from symbcpd.network.variables import tidied
 
 MAX_JOINT_STATES = 2048
 
+_groups: WeakKeyDictionary[Network, dict[str, list[Node]]] = WeakKeyDictionary()
 _chains: WeakKeyDictionary[Network, dict[Any, "Chain"]] = WeakKeyDictionary()
 
 
@@ -41,7 +42,7 @@ def cpd_at(
     if node.initial != "stationary":
         return node.initial if isinstance(node.initial, Cpd) else None
     if not node.states:
-        if not jointly and len(process_nodes(network, name)) > 1:
+        if not jointly and name in started_jointly(network):
             refuse_joint_starts(network)
         return start_at(network, node, step)
     with located(f'node {name!r}, initial = "stationary"'):
@@ -60,7 +61,9 @@ def stationary_parameters(network: Network) -> set[str]:
 
 def _coupled(network: Network, name: str) -> list[Node]:
     """The nodes whose joint stationary distribution this node's start is taken from, in order."""
-    nodes = coupled(network, name)
+    if network not in _groups:
+        _groups[network] = {x.name: group for group in started_together(network, True) for x in group}
+    nodes = _groups[network][name]
     for node in nodes:
         if not node.states or node.input or (node.reach and node.initial != "stationary"):
             raise ModelError(

@@ -25,7 +25,6 @@ from symbcpd.inference.hybrid.multifrontal import Imprecise, Unsuited
 from symbcpd.inference.hybrid.sparse import SparseGaussians
 from symbcpd.inference.hybrid.structure import (
     cutset,
-    linked,
     parents_of,
     pruned,
     restricted,
@@ -38,6 +37,7 @@ from symbcpd.inference.kalman.recognition import Division, ill_conditioned_nodes
 from symbcpd.inference.kalman.reruns import CheckedAttempt
 from symbcpd.inference.kalman.state_space import MAX_SCALARS, build_problem
 from symbcpd.kernels.backends.interpreter import to_exact
+from symbcpd.network.ancestry import linked
 from symbcpd.network.graph import Network
 from symbcpd.network.linear_gaussian import is_linear_gaussian
 from symbcpd.network.observations import Observations

@@ -12,7 +12,8 @@ from symbcpd.inference.core.missing import is_missing
 from symbcpd.inference.core.results import Accuracy, Answer, MeanCov
 from symbcpd.inference.core.runtime import Memo
 from symbcpd.inference.hybrid.conditional import select
-from symbcpd.inference.hybrid.structure import cutset, linked, parents_of, pruned, restricted, with_inputs
+from symbcpd.inference.hybrid.structure import cutset, parents_of, pruned, restricted, with_inputs
+from symbcpd.network.ancestry import linked
 from symbcpd.network.graph import Network
 
 

@@ -1,6 +1,5 @@
 """What the graph and the formulas say of a static query: which nodes matter, and which are not Gaussian."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -9,7 +8,7 @@ import sympy as sp
 
 from symbcpd.errors import LimitError, ModelError
 from symbcpd.inference.core.engine import Question, members
-from symbcpd.network.ancestry import ancestors, closure
+from symbcpd.network.ancestry import ancestors
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.linear_gaussian import affine, is_linear_gaussian
 from symbcpd.symbolic.functions import MONOTONE
@@ -49,18 +48,6 @@ def elements(network: Network, names: Iterable[str]) -> list[tuple[str, int]]:
     """The name and position of each number in these nodes. Finite nodes have none."""
     nodes = (node for node in map(network.node, names) if not node.states)
     return [(node.name, at) for node in nodes for at in range(node.size or 1)]
-
-
-def linked(names: Iterable[str], families: Iterable[set[str]]) -> list[set[str]]:
-    """The distinct groups that `names` are in, where each of `families` links its members."""
-    neighbours, groups, seen = defaultdict[str, set[str]](set), [], set[str]()
-    for family in families:
-        for name in family:
-            neighbours[name] |= family
-    for name in (name for name in names if name not in seen):
-        groups.append(closure([name], neighbours.__getitem__))
-        seen |= groups[-1]
-    return groups
 
 
 def refuse_partial(names: Collection[str]) -> None:

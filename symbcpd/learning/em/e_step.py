@@ -29,6 +29,7 @@ from symbcpd.learning.parallel import Workers
 from symbcpd.learning.parameters.regressions import Design
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
+from symbcpd.network.parts import parts_of
 
 Names = tuple[str, ...]
 Designs = Sequence[Design]
@@ -53,19 +54,17 @@ class WeightedSequences(NamedTuple):
 
 
 class InferenceProblems:
-    """The likelihood's two factors: a sum over `finite` nodes and an integral over `gaussian` ones.
+    """The likelihood's factors: a sum over each independent part's `finite` nodes, and a `gaussian` integral.
 
-    Either may be None. `random` names the Gaussian nodes that are integrated out. The `wide` CPDs are
-    evaluated outside the kernels, and `finite` reads them as tables over their hidden parents.
+    Either may be absent. `random` names the Gaussian nodes that are integrated out.
     """
 
     def __init__(self, network: Network, data: Observations, settings: Settings, designs: Designs) -> None:
-        method: Any = Dispatcher(network, settings).exact_engine(tuple(data.columns), data.incomplete)
+        method: Any = Dispatcher(network, settings).whole_engine(tuple(data.columns), data.incomplete, False)
         self._arguments = network, data.form(), settings, designs
         self.settings, self.designs = settings, designs
         self.gaussian: Any = None
-        self.finite: Any = None
-        self.wide: WideProblem | None = None
+        self.finite: list[WideProblem] = []
         self.random: frozenset[str] = frozenset()
         if isinstance(method, KalmanMethod):
             if task := method.gradient_task():
@@ -75,8 +74,10 @@ class InferenceProblems:
                 self.gaussian = method.problem([*task.problem.situation.wanted, *filter(None, joints)])
             method = method.rest
         if method:
-            self.wide = wide_problem(method.network, data)
-            self.finite = self.wide.problem
+            observed = [name for name in data.columns if name in method.network.nodes]
+            parts = parts_of(method.network, observed, data.incomplete)
+            shares = [(part.network, part.share(data)) for part in parts] or [(method.network, data)]
+            self.finite = [wide_problem(*share) for share in shares]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return InferenceProblems, self._arguments
@@ -86,7 +87,7 @@ class InferenceProblems:
         return design.own.name in self.random or (design.own.name in data.columns and not design.own.lag)
 
     def check(self, data: Observations) -> None:
-        for problem in filter(None, (self.finite, self.gaussian)):
+        for problem in filter(None, (*(each.problem for each in self.finite), self.gaussian)):
             check_missing(problem.readings, data, data.place)
 
 
@@ -108,16 +109,19 @@ class _Coefficients(NamedTuple):
 class Shard:
     """A part of the data, with the kernels that run the E-step on it for any values of the coefficients.
 
-    `moving` names the finite problem's coefficients whose gradients are wanted.
+    `moving` names each finite problem's coefficients whose gradients are wanted.
     """
 
-    def __init__(self, problems: InferenceProblems, moving: Names, part: WeightedSequences) -> None:
+    def __init__(self, problems: InferenceProblems, moving: Sequence[Names], part: WeightedSequences) -> None:
         self._arguments, settings = (problems, moving, part), problems.settings
         self._problems, self._settings, self._designs, self._part = problems, settings, problems.designs, part
         self._gradients: list[tuple[Any, Job | Attempt, Sequence[Tensor]]] = []
-        self._wide, self._columns = problems.wide.densities(part.data) if problems.wide else ({}, {})
-        if finite := problems.finite:
-            tensors = (*(finite.coefficients[name].tensor for name in moving), *self._wide)
+        self._wide, self._columns = dict[Tensor, Any](), Arrays()
+        for each, names in zip(problems.finite, moving, strict=True):
+            finite, (wide, columns) = each.problem, each.densities(part.data)
+            self._wide |= wide
+            self._columns |= columns
+            tensors = (*(finite.coefficients[name].tensor for name in names), *wide)
             self._gradients.append((finite, self._job(finite, programs.gradient, tensors, True), tensors))
         if gaussian := problems.gaussian:
             tensors = gradient.differentiable(gaussian)
@@ -198,12 +202,15 @@ class Shard:
         return {at: StatisticsAccumulator(design, data, problems.random) for at, design in served.items()}
 
     @cached_property
-    def _smoother(self) -> tuple[Job, dict[Joint, str]] | None:
-        """The kernel for the posteriors of the regressions' finite parents, and its outputs' names."""
-        joints = tuple(dict.fromkeys(each.finite for each in self._accumulators.values() if each.finite))
-        if not joints:
-            return None
-        finite = self._problems.finite
+    def _smoothers(self) -> list[tuple[Job, dict[Joint, str]]]:
+        """The kernels for the posteriors of the regressions' finite parents, and their outputs' names."""
+        joints, found = dict.fromkeys(each.finite for each in self._accumulators.values() if each.finite), []
+        for finite in (each.problem for each in self._problems.finite):
+            if own := tuple(x for x in joints if all(name in finite.network.nodes for name, _ in x)):
+                found.append(self._smoother(finite, own))
+        return found
+
+    def _smoother(self, finite: Problem, joints: tuple[Joint, ...]) -> tuple[Job, dict[Joint, str]]:
         problem = build_problem(finite.network, finite.situation._replace(wanted=joints))
         scopes = tuple(map(problem.scope, joints))
         job = self._job(problem, programs.smoothing if problem.plan.carried else programs.filtering, scopes)
@@ -223,12 +230,11 @@ class Shard:
     @np.errstate(all="ignore")
     def statistics(self, arrays: Arrays) -> Statistics:
         """The sufficient statistics of each design that the likelihood depends on, by its position."""
-        data, posteriors = self._part.data, {}
+        data, posteriors = self._part.data, dict[Joint, np.ndarray]()
         spreads: dict[Any, MeanCov] = {}
-        if self._smoother:
-            job, names = self._smoother
+        for job, names in self._smoothers:
             outputs = self._run(job.problem, job, arrays, self._tables(arrays))
-            posteriors = {joint: outputs[name] for joint, name in names.items()}
+            posteriors |= {joint: outputs[name] for joint, name in names.items()}
         if reporter := self._reporter:
             spreads = reporter.spreads(self._run(reporter.task.problem, reporter.task.attempt, arrays, {}))
         if self._part.groups is None:

@@ -14,6 +14,7 @@ from symbcpd.inference.core.runtime import Arrays, Settings
 from symbcpd.inference.discrete.gradient import stationary_chains, table_of_node, through_start
 from symbcpd.inference.discrete.plan.planner import Problem
 from symbcpd.inference.discrete.recursions.programs import sparse_tables
+from symbcpd.inference.discrete.wide_gaussians import WideProblem
 from symbcpd.inference.kalman import gradient
 from symbcpd.inference.kalman.starts import stationary_starts
 from symbcpd.learning.em.e_step import Designs, InferenceProblems, Shard
@@ -44,8 +45,8 @@ class LikelihoodValue(NamedTuple):
 class _Finite:
     """Maps between the parameter map and the coefficients of the sum over finite nodes."""
 
-    def __init__(self, problems: InferenceProblems, parameter_map: ParameterMap) -> None:
-        problem: Problem = problems.finite
+    def __init__(self, wide: WideProblem, parameter_map: ParameterMap) -> None:
+        problem: Problem = wide.problem
         self._chains = [chain.group for chain in stationary_chains(problem)]
         self._starts = {
             label: (at, node, row, problem.coefficients[label].tensor.shape)
@@ -66,7 +67,7 @@ class _Finite:
         moving = (name for name, each in own.items() if any(each.symbolic_entries()))
         self._moving = {name: self._positions[name][masks.get(name, ...)] for name in moving}
         self.moving = (*self._moving, *self._starts)
-        for cpd in problems.wide.cpds if problems.wide else ():
+        for cpd in wide.cpds:
             self._positions |= (positions := cpd.positions(parameter_map))
             self._moving |= positions
         self._masks = {name: masks[name] for name in masks.keys() & self._starts.keys()}
@@ -120,12 +121,12 @@ class Likelihood:
         network = replace(network, parameters={**network.parameters, **changed})
         problems = InferenceProblems(network, data, settings, designs)
         self.check = problems.check
-        finite = problems.finite and _Finite(problems, space.map)
-        self.stationary = set(finite.tables if finite else ())
-        self._parts: list[Any] = [finite] if finite else []
+        finite = [_Finite(each, space.map) for each in problems.finite]
+        self.stationary = {name for each in finite for name in each.tables}
+        self._parts: list[Any] = [*finite]
         if problems.gaussian:
             self._parts.append(_Gaussian(problems.gaussian, space.map))
-        self.shard = partial(Shard, problems, finite.moving if finite else ())
+        self.shard = partial(Shard, problems, [each.moving for each in finite])
 
     def arrays(self, point: np.ndarray, values: np.ndarray) -> tuple[Arrays, list[PullBack]]:
         """The coefficients by name, and each part's chain rule back from them."""

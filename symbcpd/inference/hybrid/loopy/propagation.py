@@ -13,8 +13,8 @@ from symbcpd.inference.hybrid.loopy.messages import DensityMessage, LikelihoodMe
 from symbcpd.inference.hybrid.loopy.potentials import Potential
 from symbcpd.inference.hybrid.loopy.updates import FactorUpdate
 from symbcpd.inference.hybrid.options import Tuning
-from symbcpd.inference.hybrid.structure import linked, pruned, refuse_partial, unknown
-from symbcpd.network.ancestry import ancestors
+from symbcpd.inference.hybrid.structure import pruned, refuse_partial, unknown
+from symbcpd.network.ancestry import ancestors, linked
 from symbcpd.network.graph import Network
 from symbcpd.symbolic.values import spell
 
