@@ -76,7 +76,7 @@ class _Cases(Result[Any], Tabular):
 
 def _flattened(target: Target, found: Any) -> Any:
     """A joint as one node, whose states are the combinations."""
-    if isinstance(target, str):
+    if isinstance(target, str) or not isinstance(found, Marginal):
         return found
     states = tuple(",".join(map(str, each)) for each in product(*found.states))
     return Marginal(states, found.probabilities.reshape(-1, len(states)))
@@ -86,7 +86,8 @@ class Beliefs(_Cases, Posterior):
     """What `query` returns: p(x | evidence) for each node x that was asked for.
 
     A finite node has a `Marginal`, and any other its `Moments`. A tuple of names has their joint `Marginal`,
-    with an axis for each. For many cases, every array has a leading axis of cases.
+    with an axis for each; or if none is finite, the `Moments` of their values as one vector. For many cases,
+    every array has a leading axis of cases.
 
     >>> import symbcpd as sc
     >>> beliefs = sc.load("umbrella").unroll(1).query(["Rain[0]"], {"Umbrella[0]": "yes"})
@@ -107,7 +108,7 @@ class Beliefs(_Cases, Posterior):
         return np.atleast_1d(self._logs)
 
     def _wrap(self, name: Target, found: Any) -> Any:
-        if isinstance(name, str):
+        if isinstance(name, str) or not isinstance(found, np.ndarray):
             return super()._wrap(name, found)
         states = tuple(self._network.nodes[each].shown_states for each in name)
         return Marginal(states, simplified(self._as_given(found)), self._stderr(name))

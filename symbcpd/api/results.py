@@ -229,8 +229,8 @@ class _WithLoglik(Result[Value]):
 class Posterior(_WithLoglik[Any], Tabular):
     """What `filter`, `smooth`, `predict` and `pairwise` give: by node, a `Marginal` or `Moments`."""
 
-    def _wrap(self, name: str, found: Any) -> Marginal | Moments:
-        node = self._network.nodes[name]
+    def _wrap(self, name: Any, found: Any) -> Marginal | Moments:
+        node = self._network.nodes[name if isinstance(name, str) else name[0]]
         if isinstance(found, np.ndarray):
             stderr = self._answer.accuracy and self._stderr(name)
             return Marginal(node.shown_states, simplified(self._as_given(found)), stderr)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from symbcpd.errors import Error, LimitError, located
-from symbcpd.inference.core.engine import Engine, Evidence, ExactEngine, Method, PathSampler, Question
+from symbcpd.inference.core.engine import Engine, Evidence, ExactEngine, Method, PathSampler, Question, Target
 from symbcpd.inference.core.missing import UnsummableMissingValue
 from symbcpd.inference.core.problem import NoExactRecursion
 from symbcpd.inference.core.results import Accuracy, Answer
@@ -23,6 +23,7 @@ from symbcpd.inference.core.runtime import Memo, Settings, generator, total_of
 from symbcpd.inference.discrete.method import FiniteMethod
 from symbcpd.inference.discrete.variable_elimination import Explanation
 from symbcpd.inference.hybrid.choice import choose, is_worth_sampling, worst_error
+from symbcpd.inference.hybrid.joints import renamed, with_stacked_nodes
 from symbcpd.inference.hybrid.options import DEFAULTS, QueryOptions
 from symbcpd.inference.kalman.recognition import divide
 from symbcpd.network.ancestry import ancestors
@@ -301,6 +302,12 @@ class Dispatcher:
         self, targets: Targets, evidence: Evidence, exact: bool, options: QueryOptions
     ) -> tuple[Method, Answer]:
         """A static query. Where quadrature leaves a large error, importance sampling is tried too."""
+        if targets and tuple in map(type, targets) and (stacked := self._memo(self._stacked, targets)):
+            if options.method in ("loopy", "elimination"):
+                raise Error(f"the method {options.method!r} gives no covariances. Leave `method` out.")
+            engines, names = stacked
+            method, answer = engines.query(tuple(names.values()), evidence, exact, options)
+            return method, renamed(answer, names)
         if options.seed is not None:  # one plan serves all seeds
             evidence, options = evidence._replace(seed=options.seed), options._replace(seed=None)
         known = evidence.question(exact)
@@ -317,6 +324,11 @@ class Dispatcher:
     def explain(self, evidence: Evidence, exact: bool) -> tuple[Method, Answer]:
         method = self._memo(self._explanation, evidence.question(exact))
         return method, method(evidence)
+
+    def _stacked(self, targets: tuple[Target, ...]) -> tuple["Dispatcher", dict[Target, Target]] | None:
+        """The dispatcher for a network with a node for each joint of numbers, and the targets there."""
+        network, names = with_stacked_nodes(self._network, targets)
+        return None if network is self._network else (Dispatcher(network, self._settings), names)
 
     def _static(self, targets: Targets, known: Question, options: QueryOptions) -> Method:
         self._refuse_likelihoods()

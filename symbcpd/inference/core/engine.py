@@ -94,7 +94,7 @@ class Question(NamedTuple):
             joined = [network.node(name) for name in members(target)]
             has_table = joined and len(set(joined)) == len(joined) and all(node.states for node in joined)
             if not isinstance(target, str) and not has_table:
-                raise Error(f"{target!r:.200} has no joint table. List finite nodes in it, each once.")
+                raise Error(f"{target!r:.200} has no joint table. List finite nodes or others, each once.")
         in_order = tuple(name for name in nodes if name in observed)
         return self._replace(targets=tuple(dict.fromkeys(targets)), observed=in_order)
 

@@ -42,7 +42,7 @@ def read_classes(layout: Layout, source: str = "") -> Network:
     network = replace(read_network(plates.classes, source), plates=plates)
     for name, node in network.nodes.items():
         with located(f"node {name!r}"):
-            if node.reach or nodes[name].get("static"):
+            if node.reach or node.counts_steps or nodes[name].get("static"):
                 raise ModelError(
                     "a model with plates cannot be dynamic. Give each member a series of its own, with a "
                     "`sequence` column and no plates; or write a node for each step."
