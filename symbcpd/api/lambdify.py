@@ -26,11 +26,19 @@ _MODULES = ("math", "numpy", "scipy")
 @checked
 @waiting("Compiling")
 @collection_paused()
-def lambdify(args: Any, expr: Any, modules: Any = None, *, cse: Any = True) -> "CompiledFunction":
+def lambdify(
+    args: Any,
+    expr: Any,
+    modules: Any = None,
+    *,
+    cse: Any = True,
+    dummify: Any = False,
+    docstring_limit: Any = None,
+) -> "CompiledFunction":
     """A compiled function of `args` that gives `expr`: SymPy objects or text; a formula, a list or a Matrix.
 
     The call and the results' shapes are those of `sympy.lambdify`. Results are floats, so estimates; formulas
-    that would cancel or overflow are rewritten first. `modules` and `cse` change nothing.
+    that would cancel or overflow are rewritten first. The options are SymPy's, and change nothing.
 
     >>> f = lambdify(["x", "y"], "y*(1 - exp(-x))")
     >>> f(1e-20, 2)

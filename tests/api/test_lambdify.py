@@ -109,6 +109,16 @@ HARD = [
     (sp.binomial(2 * x, x) / 4**x, [5, 700]),
     (sp.log(sp.erfc(x)), [1e-9, 2, 1e4]),
     (sp.tanh(x), [1e-9, 30]),
+    (x / (1 + sp.exp(x)), [-800, 0, 400, 800]),
+    (1 / (1 + sp.exp(-x)), [-800, -400, 2]),
+    (1 / (1 + x**200), [-400, 0.9, 10]),
+    (1 / sp.sqrt(1 + sp.exp(x)), [3, 600]),
+    (sp.exp(-sp.exp(x)), [1, 800]),
+    (sp.log(1 - sp.exp(-sp.exp(x))), [-30, 1, 800]),
+    (sp.atan(sp.sinh(x)), [-400, 1, 800]),
+    (sp.asinh(-sp.exp(x)), [1, 400, 800]),
+    (sp.atan2(sp.exp(x), x * sp.cosh(x)), [1, 400, 800]),
+    (sp.digamma(x), [-3 + 1e-9, 2.5]),
 ]
 
 

@@ -65,7 +65,9 @@ class Formulas:
     def plain(self, careful: bool, jacobian: bool = False) -> PlainFormulas:
         """The formulas, or their Jacobian row by row."""
         if (careful, jacobian) not in self._forms:
-            rewritten, holds = self._careful if careful else self._quick
+            if careful and (quick := self.plain(False, jacobian)).holds is sp.true:
+                return quick
+            rewritten, holds = self._rewritten(careful, jacobian)
             if jacobian:
                 partials = _PlainDifferentiator(self._reducer, frozenset(self.variables))
                 outputs = [
@@ -76,17 +78,13 @@ class Formulas:
         return self._forms[careful, jacobian]
 
     @cached_property
-    def _quick(self) -> tuple[list[sp.Basic], sp.Basic]:
-        return self._rewritten(careful=False)
-
-    @cached_property
-    def _careful(self) -> tuple[list[sp.Basic], sp.Basic]:
-        return self._quick if self._quick[1] is sp.true else self._rewritten(careful=True)
-
-    def _rewritten(self, careful: bool) -> tuple[list[sp.Basic], sp.Basic]:
-        ranges = RangeTests(self._reducer.real, careful, self._dtype)
+    def _without_cancellation(self) -> list[sp.Basic]:
         typed = self._reducer.with_names([*self.parts.values()] or self.formulas)
-        found = [ranges.rewrite(without_cancellation(each)) for each in typed]
+        return list(map(without_cancellation, typed))
+
+    def _rewritten(self, careful: bool, jacobian: bool) -> tuple[list[sp.Basic], sp.Basic]:
+        ranges = RangeTests(self._reducer.real, careful, self._dtype, for_derivatives=jacobian)
+        found = list(map(ranges.rewrite, self._without_cancellation))
         if self.parts:
             parts = dict(zip(self.parts, found, strict=True))
             found = [each.xreplace(parts) for each in self.formulas]
@@ -158,7 +156,9 @@ class _PlainDifferentiator(Differentiator):
         return fold("add", terms)
 
     def choose(self, choice: sp.Expr, then: sp.Expr, otherwise: sp.Expr) -> sp.Expr:
-        condition = self._reducer(choice.func(*choice.args[:-2], 1, 0)).operands[0]
+        if (indicator := self._reducer(choice.func(*choice.args[:-2], 1, 0))).is_Number:
+            return then if indicator else otherwise
+        condition = indicator.operands[0]
         assert kind_of(condition) == "truth"
         return Apply("where", condition, self._real(then), self._real(otherwise))
 

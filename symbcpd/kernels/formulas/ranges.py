@@ -13,21 +13,34 @@ from symbcpd.kernels.ir.primitives import Apply, fold
 from symbcpd.kernels.ir.tensors import Where
 from symbcpd.symbolic.floats.cancellation import by_parts
 from symbcpd.symbolic.floats.identities import AS_GAMMAS
-from symbcpd.symbolic.floats.operations import Final, Held, IfSmall, LogAddExp, LogErfc, pivoted
+from symbcpd.symbolic.floats.operations import (
+    Final,
+    Held,
+    IfNegative,
+    IfSmall,
+    LogAddExp,
+    LogErfc,
+    Magnitude,
+    pivoted,
+)
 from symbcpd.symbolic.floats.stable_forms import is_steep, within_range
 
 _DECADES = {"float64": 280, "float32": 32}  # of the 308 and the 38 that they have
+_TYPICAL_POWER = 4
 _HARMLESS = sp.Float(2.0**20)  # beside factors no larger, one that underflows takes the product with it
 
 
 class RangeTests:
     """Rewrites formulas. If `careful`, each test chooses between the two forms; else they go into `tests`.
 
-    `real` reduces a formula to a plain one.
+    `real` reduces a formula to a plain one. `for_derivatives` also tests the parts that a derivative squares.
     """
 
-    def __init__(self, real: Callable[[sp.Basic], sp.Basic], careful: bool, dtype: str) -> None:
+    def __init__(
+        self, real: Callable[[sp.Basic], sp.Basic], careful: bool, dtype: str, for_derivatives: bool
+    ) -> None:
         self._real, self._is_careful, self._decades = real, careful, _DECADES[dtype]
+        self._for_derivatives = for_derivatives
         self.tests: dict[sp.Basic, None] = {}
         self.rewrite = cache(self._rewrite)
 
@@ -41,23 +54,37 @@ class RangeTests:
                 return _in_logs(expr)  # which is the shorter formula too
             return self._tested(expr, by_parts(expr, self.rewrite), self._moderate(expr.args, 1))
         if expr.is_Pow and not expr.exp.is_Integer and is_steep(expr.base):
-            return self._tested(expr, by_parts(expr, self.rewrite), self._moderate([expr.base], 1))
+            return self._tested(expr, by_parts(expr, self.rewrite), self._moderate_base(expr))
         if isinstance(expr, sp.binomial | sp.beta):
             gammas = [(sp.gamma(x, evaluate=False), power) for x, power in AS_GAMMAS[type(expr)](*expr.args)]
             typed = sp.Mul(*(self.rewrite(gamma) ** power for gamma, power in gammas))
             return self._tested(expr, typed, self._moderate([gamma for gamma, _ in gammas], len(gammas)))
-        steep = [each for each in expr.args if is_steep(each)] if expr.is_Mul else []
-        if len(steep) < 2:
-            return by_parts(expr, self.rewrite)
-        if all(isinstance(each, sp.exp) for each in steep):
+        if isinstance(expr, sp.asinh | sp.atan2) or (self._for_derivatives and isinstance(expr, sp.atan)):
+            size = fold("add", list(map(self._size, expr.args)))
+            test = Apply("lt", size, sp.Float(10.0 ** (self._decades / 2)))
+            return self._tested(_for_huge_arguments(expr), by_parts(expr, self.rewrite), test)
+        return self._product(expr) if expr.is_Mul or expr.is_Pow else by_parts(expr, self.rewrite)
+
+    def _product(self, expr: sp.Expr) -> sp.Basic:
+        factors = sp.Mul.make_args(expr)
+        steep = list(filter(is_steep, factors))
+        if len(steep) > 1 and all(isinstance(each, sp.exp) for each in steep):
             exponent = sp.Add(*(self.rewrite(each.exp) for each in steep))
-            return sp.Mul(*(each for each in expr.args if each not in steep), sp.exp(Held(exponent)))
-        small = Apply("lt", fold("add", list(map(self._size, steep))), _HARMLESS)
-        test = Apply("or", small, self._moderate(steep, 2 * len(steep)))  # a derivative squares a divisor
-        return self._tested(expr, by_parts(expr, self.rewrite), test)
+            return sp.Mul(*(each for each in factors if each not in steep), sp.exp(Held(exponent)))
+        divisors = filter(_is_steep_divisor, steep if self._for_derivatives else ())
+        tests = list(map(self._moderate_base, divisors))
+        if len(steep) > 1:
+            small = Apply("lt", fold("add", list(map(self._size, steep))), _HARMLESS)
+            tests.append(Apply("or", small, self._moderate(steep, 2 * len(steep))))
+        typed = by_parts(expr, self._factor if expr.is_Mul else self.rewrite)
+        return self._tested(expr, typed, fold("and", tests)) if tests else typed
+
+    def _factor(self, part: sp.Basic) -> sp.Basic:
+        """A divisor is tested with its product, so that the differentiator still sees a quotient."""
+        return by_parts(part, self.rewrite) if _is_steep_divisor(part) else self.rewrite(part)
 
     def _size(self, part: sp.Basic) -> sp.Basic:
-        value = self._real(self.rewrite(part))
+        value = self._real(self._factor(part))
         return value if isinstance(part, sp.exp) else Apply("abs", value)
 
     def _moderate(self, parts: Sequence[sp.Basic], count: int) -> sp.Basic:
@@ -65,6 +92,11 @@ class RangeTests:
         low, high = (sp.Float(10.0 ** (way * self._decades / count)) for way in (-1, 1))
         sizes = list(map(self._size, parts))
         return Apply("and", Apply("lt", low, fold("min", sizes)), Apply("lt", fold("add", sizes), high))
+
+    def _moderate_base(self, power: sp.Pow) -> sp.Basic:
+        """Whether its base is in range, and also the power of the base that its derivative takes."""
+        count = int(sp.ceiling(abs(power.exp - 1))) if power.exp.is_Rational else _TYPICAL_POWER
+        return self._moderate([power.base], count if self._for_derivatives else 1)
 
     def _tested(self, expr: sp.Basic, typed: sp.Basic, test: sp.Basic) -> sp.Basic:
         if self._is_careful:
@@ -80,6 +112,21 @@ def _in_logs(expr: sp.Basic) -> sp.Basic:
         if found.has(LogAddExp)
         else found
     )
+
+
+def _for_huge_arguments(call: sp.Expr) -> sp.Expr:
+    """atan, atan2 or asinh, in a form that `within_range` keeps from overflow."""
+    if isinstance(call, sp.atan2):
+        size = sp.Add(*map(Magnitude, call.args))
+        return sp.atan2(*(each / size for each in call.args), evaluate=False)
+    (x,) = call.args
+    sign = IfNegative(x, -1)
+    return sign * sp.pi / 2 - 1 / x if isinstance(call, sp.atan) else sign * sp.log(2 * Magnitude(x))
+
+
+def _is_steep_divisor(factor: sp.Basic) -> bool:
+    is_divisor = factor.is_Pow and factor.exp.is_Integer and factor.exp < 0
+    return bool(is_divisor and is_steep(factor.base) and not factor.is_number)
 
 
 def _is_mixture(factor: sp.Expr) -> bool:

@@ -9,12 +9,15 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, reduce
 
 import sympy as sp
+from sympy.codegen.cfunctions import expm1
 
 from symbcpd.kernels.ir.tensors import Entry, Where, where
 from symbcpd.symbolic.constants import unevaluated
-from symbcpd.symbolic.floats.operations import Held, IfNegative, IfSmall, XLogY
-from symbcpd.symbolic.floats.special import Slope
-from symbcpd.symbolic.functions import IfLess, entry_of
+from symbcpd.symbolic.floats.identities import Expm1
+from symbcpd.symbolic.floats.operations import Held, IfNegative, IfSmall, LogAddExp, LogErfc, XLogY
+from symbcpd.symbolic.floats.special import LogPhi, Slope
+from symbcpd.symbolic.floats.stable_forms import is_steep
+from symbcpd.symbolic.functions import IfLess, Phi, entry_of
 from symbcpd.symbolic.numbers import substitute
 
 Partials = dict[sp.Expr, sp.Expr]
@@ -25,6 +28,7 @@ Link = tuple[sp.Expr, sp.Expr]
 _ZERO, _ONE = sp.S.Zero, sp.S.One
 _CHOICES = (Where, IfSmall, IfLess)  # each has its two branches last
 _WITH_INFINITE_SLOPES = (sp.Pow, sp.asin, sp.acos, sp.acosh)
+_LEVELLING_OFF = (sp.exp, expm1, Expm1, sp.tanh, sp.erf, sp.erfc, LogAddExp, LogErfc, LogPhi, Phi)
 
 
 class Differentiator:
@@ -74,7 +78,13 @@ class Differentiator:
         if not isinstance(expr, Slope | sp.hyper) and not any(map(self, expr.args)):
             return {}
         links = [(outer, inner) for part, outer in _links(expr, self) if (inner := self(part))]
-        return self._chained(links, isinstance(expr, _WITH_INFINITE_SLOPES) and not _is_whole_power(expr))
+        found = self._chained(links, isinstance(expr, _WITH_INFINITE_SLOPES) and not _is_whole_power(expr))
+        if len(links) == 1 and _levels_off(expr) and any(map(is_steep, expr.args)):
+            # The outer derivative underflows faster than the inner one overflows, as in exp(-exp(x)).
+            flat = {key: self.unless_zero(links[0][0], each) for key, each in found.items()}
+            self._switched.update(flat[key] for key, each in found.items() if each in self._switched)
+            return flat
+        return found
 
     def _either(self, choice: sp.Expr, then: Partials, otherwise: Partials) -> Partials:
         found = {}
@@ -103,6 +113,11 @@ class Differentiator:
         return found
 
 
+def _levels_off(expr: sp.Expr) -> bool:
+    """Whether its derivative falls exponentially with an argument."""
+    return isinstance(expr, _LEVELLING_OFF) or bool(expr.is_Pow and expr.base.is_number)
+
+
 def _is_whole_power(expr: sp.Expr) -> bool:
     return bool(expr.is_Pow and (expr.exp.is_Integer or expr.base.is_number))
 
@@ -117,6 +132,8 @@ def _links(expr: sp.Expr, moves: Callable[[sp.Expr], object]) -> list[Link]:
         return _links_of_share(expr) or [(args[at], sp.Mul(*args[:at], *args[at + 1 :])) for at in moving]
     if isinstance(expr, sp.exp):
         return [(expr.exp, expr)]
+    if isinstance(expr, LogAddExp):  # with symbols for its parts, `Held` would drop out
+        return [(part, expr.fdiff(at)) for at, part in enumerate(args, 1) if moves(part)]
     if expr.is_Pow:
         base, power = args
         in_base = [(base, power * base ** (power - 1))] if moves(base) else []

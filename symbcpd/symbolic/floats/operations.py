@@ -100,7 +100,7 @@ class LogAddExp(sp.Function):
         return sp.Max(a, b, evaluate=False) + log1p(sp.exp(-distance, evaluate=False), evaluate=False)
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
-        return sp.exp(self.args[argindex - 1] - self)
+        return sp.exp(Held(self.args[argindex - 1] - self))
 
 
 class XLogY(sp.Function):

@@ -32,7 +32,8 @@ def _digamma_in_floats(x: sp.Expr) -> sp.Expr:
     for n in range(14, 0, -2):
         series = (series + sp.bernoulli(n) / n) / far**2
     steps = sp.Add(*(1 / (near + k) for k in range(10)))
-    reflection = IfLess(x, 0, sp.pi / sp.tan(sp.pi * x, evaluate=False), sp.S.Zero)
+    turn = x - sp.floor(x + sp.S.Half, evaluate=False)  # exact, so a pole stays a pole
+    reflection = IfLess(x, 0, sp.pi / sp.tan(sp.pi * turn, evaluate=False), sp.S.Zero)
     return sp.log(far, evaluate=False) - 1 / (2 * far) - series - steps - reflection
 
 
