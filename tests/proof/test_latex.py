@@ -108,6 +108,52 @@ def test_declared_arrays_are_read_as_arrays(latex, expected):
     assert reading(latex, sizes) == expected
 
 
+SQUARE = ["vector(x, n)", "vector(y, n)", "vector(z, n)", "matrix(A, n, n)", "matrix(B, n, n)"]
+
+
+@pytest.mark.parametrize(
+    ("latex", "assume", "truth"),
+    [
+        (r"2^{x} = 3^{x}", SQUARE[:1], False),
+        (r"A^T_{ij} = A_{ji}", SQUARE[3:4], True),
+        (r"x^\top y \cdot z = z x^\top y", SQUARE[:3], True),
+        (r"A x \cdot y = y^\top A x", SQUARE, True),
+        (r"\operatorname{tr}(A)^2 \ge 0", SQUARE[3:4], True),
+        (r"\sum_{i=1}^n x_i \sum_{i=2}^n x_i = \sum_{i=1}^n x_i \sum_{j=2}^n x_j", [], True),
+        (r"x_1 + \sum_{i=2}^n x_i = \sum_{i=1}^n x_i", SQUARE[:1], True),
+        (r"x_1 = \sum_{i=1}^n x_i - \sum_{i=2}^n x_i", [], True),
+        (r"\sum_{m=1}^n x_m > 0, \quad x_m > 0", [], True),
+        (r"\sum_{i=1}^n x_i > 0, \quad x_i \in (0, 1)", SQUARE[:1], True),
+        (r"\sum_{i=1}^n x_i > 0, \quad x_1 > 0", [], False),
+        (r"\sqrt{\sigma_i^2 \sigma_j^2} = \sigma_i \sigma_j, \quad \sigma_i, \sigma_j > 0", [], True),
+        (r"H_n = \sum_{k=1}^n \frac1k", [], True),
+        (r"H_n^{(2)} = \sum_{k=1}^n \frac{1}{k^2}", [], True),
+        (r"\log 2n! = \log 2 + \log n!", ["n > 0"], True),
+        (r"\E[X] = e^{\mu + \sigma^2/2}, X \sim \mathrm{LogNormal}(\mu, \sigma^2)", ["sigma > 0"], True),
+    ],
+)
+def test_scripts_products_and_elements_have_the_meaning_of_print(latex, assume, truth):
+    assert sc.prove(latex, assume).verdict == ("proved" if truth else "refuted")
+
+
+@pytest.mark.parametrize(
+    ("latex", "cause"),
+    [
+        (r"A^{-1}_{ij} = 1", "an operation on A or one on its element"),
+        (r"A B \odot A = A", "the matrix product first"),
+        (r"A \odot B A = A", "the matrix product first"),
+        (r"x \times y = y \times x", "a cross product"),
+        (r"A A^\top \ge 0", "definiteness or one on each element"),
+        (r"\operatorname{tr}(AB)^2 \ge 0", "the trace of a power or a power of the trace"),
+        (r"\sum_{i=1}^n x_i > 0, \quad x_i > 0, \quad i = 2, \dots, n", "assumed of some elements"),
+        ("(A @ B)^T == B^T @ A^T", "its transpose or a power"),
+    ],
+)
+def test_what_is_ambiguous_about_arrays_is_refused(latex, cause):
+    with pytest.raises(FormulaError, match=cause):
+        sc.prove(latex, SQUARE)
+
+
 def test_names_follow_the_assumptions():
     assert reading(r"\sigma_1 \varepsilon e > 0", ["sigma1 > 0", "epsilon > e"]) == "sigma1*epsilon*e > 0"
     declared = [r"x \in \mathbb{R}^d", r"S \succ 0"]
@@ -134,6 +180,12 @@ def test_names_follow_the_assumptions():
         (r"$e^{ix} = 1$", "the imaginary unit", "a variable"),
         (r"\E(X - 1)^2 = 1, X \sim N(0, 1)", "the expectation of the power", "a power of the expectation"),
         (r"AB = BA, \quad A \in \R^{n \times n}", "a matrix", "a number"),
+        (r"A^{T} B^{T} = (AB)^{T}", "a transpose", "a power"),
+        (r"x^{(2)} = x^2", "a power", "a label"),
+        (r"\zeta'(2) = 1", "a function zeta", "zeta*2"),
+        (r"\int_0^1 dx\, x + x^2 = 1", "Integral(x + x^2)", "Integral(x) + x^2"),
+        (r"\lim_{n \to \infty} \gamma^n = 0", "Euler's constant", "a variable"),
+        (r"\int_0^\infty e^{-x} (\log x + \gamma) dx = 0", "Euler's constant", "a variable"),
         (r"\Phi^{-1}(p) = 1", "1/Phi", "the inverse of Phi"),
         (r"\mathcal{N}(x; 0, \sigma) = 1", "the variance sigma", "the sd sigma"),
         (r"\mathrm{Gamma}(x; a, b) = 1", "the rate b", "the scale b"),
@@ -150,6 +202,7 @@ def test_what_is_ambiguous_names_both_readings(latex, first, second):
     ("latex", "cause"),
     [
         (r"\input{paper} = 1", r"the command \\input is not read"),
+        (r"x > 0 \text{ or } x \le 0", "'or' stands where a formula belongs"),
         (r"\pi \approx 3", "neither true nor false"),
         (r"1 + \cdots + n = 1", r"with \\sum"),
         (r"\left( a = 1", "never closed"),

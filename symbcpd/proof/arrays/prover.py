@@ -17,10 +17,10 @@ from symbcpd.proof.checker.arithmetic import tidy
 from symbcpd.proof.checker.arrays import rules
 from symbcpd.proof.checker.arrays.assumptions import ArrayFacts
 from symbcpd.proof.checker.arrays.matrices import factors_of
-from symbcpd.proof.checker.arrays.shapes import ONE, ArrayStatement, bare, matmul, shape
+from symbcpd.proof.checker.arrays.shapes import ONE, SCALAR, ArrayStatement, bare, matmul, shape
 from symbcpd.proof.checker.proofs import PROVED, REFUTED, UNDECIDED
 from symbcpd.proof.checker.steps import RULES
-from symbcpd.proof.checker.terms import Term, Unproved, negation
+from symbcpd.proof.checker.terms import Term, Unproved, negation, symbol
 from symbcpd.proof.records import ProofRecord, record_of
 from symbcpd.proof.search.points import Point
 from symbcpd.proof.search.univariate import Move
@@ -42,6 +42,7 @@ class ArrayAttempt:
     def __init__(self, claim: str, assumptions: tuple[str, ...]) -> None:
         self.statement = ArrayStatement.of(claim, assumptions)
         _check_indices(self.statement)
+        _check_transposes(self.statement)
         self.proof = ProofRecord(claim, assumptions, UNDECIDED)
         self.is_finished = False  # with the verdict, though perhaps not with a correction
         self.searcher, self.stage = ArraySearcher((), ()), "looking for arrays that meet the assumptions"
@@ -197,6 +198,18 @@ class ArrayAttempt:
                 if points and attempt._prove(points):
                     self.proof = replace(self.proof, correction=attempt.proof)
                     return
+
+
+def _check_transposes(statement: ArrayStatement) -> None:
+    """A^T is a power, but with nothing assumed of T it was likely meant as a transpose."""
+    letter = symbol("T")
+    if not any(letter in part.symbols for part in statement.assumptions):
+        for part in statement.claim.walk():
+            if part.head == "Pow" and part.args[1] == letter and shape(part.args[0]) != SCALAR:
+                raise FormulaError(
+                    "an array's ^T is ambiguous: it may mean its transpose or a power of each element. "
+                    "Write A.T, or assume something of T."
+                )
 
 
 def _has_matrix_power(claim: Term) -> bool:

@@ -83,6 +83,10 @@ class Formula:
             raise FormulaError(
                 f"{spelled(tokens):.80} says nothing that is true or false. Compare two sides."
             )
+        squares = (x for x in sides if len(size := self.scope.shape(x)) == 2 and size[0] == size[1])
+        if set(marks) - {"==", "!="} and (square := next(squares, None)):
+            fix = r"Write \succ 0, or compare the elements."
+            raise ambiguous(f"an inequality on {text_of(square)}", "definiteness", "one on each element", fix)
         return SyntaxTree("comparison", "", tuple(matrices.column(x, self.scope) for x in sides), marks)
 
     def argument(self) -> Tokens:
@@ -163,15 +167,24 @@ class Formula:
         return whole
 
     def _operation(self, factors: list[SyntaxTree], start: int) -> list[SyntaxTree]:
-        mark = self.take().text
+        mark, spelling = self.peek().text, self.take().closing
         right = negated(self.factor()) if self.peek().is_mark("-") and self.take() else self.factor()
-        is_dot = mark == "*" and len(self.scope.shape(factors[-1])) == len(self.scope.shape(right)) == 1
-        if is_dot or mark == r"\odot":
-            last = matrices.column(factors[-1], self.scope)
-            return [*factors[:-1], joined(last, "@" if is_dot else "*", right)]
+        left, shape = matrices.product(factors, self.scope), self.scope.shape
+        if mark == r"\odot":
+            is_followed = self.sees_factor() and shape(self.inner(self.tokens[self.at :]).factor())
+            if is_followed or sum(bool(shape(factor)) for factor in factors) > 1:
+                readings = "the matrix product first", "the elementwise product first"
+                raise ambiguous(r"\odot beside a matrix product", *readings, "Add brackets.")
+            return [*factors[:-1], joined(matrices.column(factors[-1], self.scope), "*", right)]
         if mark == "*":
-            return [*factors, right]
-        left = matrices.product(factors, self.scope)
+            are_columns = all(
+                len(shape(x)) == 1 and not matrices.is_row(x, self.scope) for x in (left, right)
+            )
+            if are_columns and spelling:
+                raise ambiguous(
+                    r"\times between vectors", "a cross product", "a dot product", r"Write ^\top."
+                )
+            return [matrices.transposed(left, self.scope), right] if are_columns else [*factors, right]
         if self.sees_factor() and not self.peek().is_mark(*operators.OPERATORS):
             rest = self.term()
             readings = joined(left, "/", joined(right, "*", rest)), filled("(a/b)*c", a=left, b=right, c=rest)
@@ -198,12 +211,11 @@ class Formula:
     def _scripted(self, base: SyntaxTree, scripts: Scripts, start: int) -> SyntaxTree:
         if scripts.below is not None:
             if self.scope.shape(base):
-                base = names.element(self, base, scripts.below)
-            elif scripts.above is not None and self.tokens[start].opens("[", "("):
+                return names.raised_element(self, base, scripts)
+            if scripts.above is not None and self.tokens[start].opens("[", "("):
                 return operators.evaluated(self, base, scripts)
-            else:
-                fix = r"Write it with \Gamma, or declare its arrays."
-                raise ambiguous(self.since(start), "a rising factorial", "a falling one", fix)
+            fix = r"Write it with \Gamma, or declare its arrays."
+            raise ambiguous(self.since(start), "a rising factorial", "a falling one", fix)
         for _ in range(scripts.primes):
             base = matrices.transposed(base, self.scope)
         return self.raised(base, scripts.above)
@@ -217,12 +229,20 @@ class Formula:
         if is_array and written in (r"-\top", "-T"):
             return matrices.transposed(call("inv", base), self.scope)
         exponent = self.read(above)
-        if self.scope.shape(exponent):
-            return functions.applied("exp", exponent, self.scope)
+        if len(above) == 1 and above[0].opens("(") and len(above[0].parts) == 1:
+            fix = "Drop the brackets from a power, and put a label in a subscript."
+            raise ambiguous(f"the superscript {written}", "a power", "a label", fix)
         if is_array:
             return matrices.power(base, exponent, self.scope)
+        if written == "T" and not self.scope.is_variable("T") and "T" not in self.scope.standing:
+            letters = trees.free_names(base)
+            if any(x[0].isupper() for x in letters) or (letters and self.sees_factor()):
+                fix = "Declare its arrays, as in matrix(A, k, n), or assume something of T."
+                raise ambiguous(f"the T on {text_of(base)}", "a transpose", "a power", fix)
         if base == names.EULER:
             return functions.applied("exp", exponent, self.scope)
+        if self.scope.shape(exponent):
+            return functions.applied("exp", filled("x*log(b)", x=exponent, b=base), self.scope)
         is_norm = base[:2] == ("call", "sqrt") and "@" in base.parts[0].marks
         return base.parts[0] if is_norm and written == "2" else SyntaxTree("power", "", (base, exponent))
 

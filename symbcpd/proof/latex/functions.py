@@ -141,10 +141,15 @@ def _open_call(formula: "Formula", name: str, scripts: "Scripts", start: int) ->
     if formula.peek().opens(*_ROUND, "{"):
         bracket = formula.take()
         argument = formula.read(bracket.parts)
-        is_clear = name in ("exp", "det", "logdet") or not argument.parts
-        if formula.peek().is_mark("^", "'") and formula.scope.shape(argument) and name != "det":
+        is_clear = name in ("exp", "det") or not argument.parts
+        is_matrix = bool(formula.scope.shape(argument))
+        power = spelled(formula.peek(1).parts or [formula.peek(1)])
+        if formula.peek().is_mark("^", "'") and is_matrix and not is_clear and not power.isdigit():
             formula.at -= 1
             argument = _bare_argument(formula, name, start)
+        elif formula.peek().is_mark("^") and is_matrix and not is_clear:
+            readings = f"the {name} of a power", f"a power of the {name}"
+            raise ambiguous(f"a power after {formula.since(start)}", *readings, "Add brackets.")
         elif formula.peek().is_mark("^", "!") and not is_clear:
             formula.at -= 1
             whole = formula.factor()
@@ -180,7 +185,11 @@ def _bare_argument(formula: "Formula", name: str, start: int) -> SyntaxTree:
         if token.is_spaced and not (is_plain and is_run):
             break
         factors.append(factor := formula.factor())
-        if token.kind == "letter" and factor.kind == "call" and factor.text not in ("exp", "inv"):
+        if (
+            token.kind == "letter"
+            and factor.kind == "call"
+            and factor.text not in ("exp", "inv", "factorial")
+        ):
             formula.at = before
             return matrices.product(factors[:-1], formula.scope)
         if not formula.scope.shape(factor) and (token.is_spaced or not (is_plain and is_run)):
@@ -222,9 +231,10 @@ def _closed_call(formula: "Formula", token: Token, scripts: "Scripts", start: in
         values = dict(zip("xba", map(formula.read, reversed(runs)), strict=False))
         return formula.raised(filled(_LETTERS[key], n=formula.read(below or [_ZERO]), **values), above)
     is_unseen = is_free and name not in scope.bare and name not in ("e", "pi") and above is None
-    is_alone = len(inside) == 1 and inside[0].kind == "letter" and above is None and name != "pi"
+    is_alone = len(inside) == 1 and name != "pi" and above is None
+    is_alone = is_alone and (inside[0].kind == "letter" or (inside[0].kind == "number" and is_free))
     if len(runs) > 1 or (
-        formula.peek().opens("(") and (is_alone or (is_unseen and name in _USUALLY_FUNCTIONS))
+        formula.peek().opens("(") and (is_alone or (is_unseen and (primes or name in _USUALLY_FUNCTIONS)))
     ):
         formula.take()
         if len(runs) > 1 or token.kind == "word":

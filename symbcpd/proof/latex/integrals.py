@@ -136,9 +136,9 @@ def integral(formula: "Formula", count: int, scripts: "Scripts") -> SyntaxTree:
             body, spans[at] = (trees.replaced(part, _SIZE_TO_FIND, size) for part in (body, spans[at]))
     if not below and count == 1 and (mean := _as_expectation(body, variables[0])):
         return mean
-    if body[:2] == ("call", "Integral"):
-        return call("Integral", *body.parts, *spans)
-    return call("Integral", body, *spans)
+    whole = call("Integral", *(body.parts if body[:2] == ("call", "Integral") else [body]), *spans)
+    scope.unclosed += [] if is_bounded else [whole]
+    return whole
 
 
 def _repeated(formula: "Formula", scripts: "Scripts") -> tuple[Tokens, "Scripts"]:

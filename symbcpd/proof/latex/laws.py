@@ -111,7 +111,7 @@ def _law(formula: "Formula", head: Token, inside: Tokens, variable: SyntaxTree |
             fix = r"Name it, as in \mathrm{scale} = 1/b."
             raise ambiguous(written, f"the rate {text_of(second)}", f"the scale {text_of(second)}", fix)
         second = filled("1/rate", rate=second)
-    if family != "Normal":
+    if family != "Normal" and not (family == "LogNormal" and second.kind == "power"):
         return call(family, first, second)
     if scope.shape(second):
         return call("MultivariateNormal", first, second)

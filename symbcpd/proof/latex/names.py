@@ -4,7 +4,7 @@ import re
 from typing import TYPE_CHECKING
 
 from symbcpd.errors import FormulaError
-from symbcpd.proof.latex import matrices, operators
+from symbcpd.proof.latex import matrices, notation, operators
 from symbcpd.proof.latex.scope import ambiguous
 from symbcpd.proof.latex.tokens import Token, Tokens, between, spelled
 from symbcpd.symbolic import trees
@@ -12,7 +12,7 @@ from symbcpd.symbolic.parser import SyntaxTree
 from symbcpd.symbolic.trees import call, filled, number, text_of
 
 if TYPE_CHECKING:
-    from symbcpd.proof.latex.formulas import Formula
+    from symbcpd.proof.latex.formulas import Formula, Scripts
 
 EULER = filled("exp(1)")
 
@@ -20,8 +20,9 @@ EULER = filled("exp(1)")
 def variable(formula: "Formula") -> SyntaxTree:
     """A name with its subscript and primes, or an array's element."""
     token = formula.take()
-    below, above, primes = formula.scripts()
-    if not token.text.isidentifier() or token[:2] == ("word", "d"):
+    below, above, primes = scripts = formula.scripts()
+    is_prose = token.kind == "word" and token.text.lower() in notation.UNREAD_WORDS
+    if is_prose or not token.text.isidentifier() or token[:2] == ("word", "d"):
         fix = "Leave it out." if token.text != "d" else r"Put it in an integral or in \frac{d}{dx}."
         raise FormulaError(f"{token.text!r:.60} stands where a formula belongs. {fix}")
     label = _label(below or ())
@@ -32,6 +33,10 @@ def variable(formula: "Formula") -> SyntaxTree:
     has_index = any(formula.scope.bound.get(x.text) for x in below or ())
     if below and (has_index or not formula.scope.is_variable(name)):
         found = _subscripted(formula, token, below) or found
+    if below and found.kind == "index":
+        return raised_element(formula, found.parts[0], scripts._replace(below=below, above=above))
+    if found[:2] == ("call", "harmonic") and above and len(above) == 1 and above[0].opens("("):
+        return call("harmonic", *found.parts, formula.read(above))
     if found == trees.name(name):
         if primes and not formula.scope.shape(found):
             found, primes = trees.name(name + "_prime" * primes), 0
@@ -68,7 +73,7 @@ def _subscripted(formula: "Formula", token: Token, below: Tokens) -> SyntaxTree 
     if not scope.shape(base) and not scope.is_variable(base.text):
         if base.text == "I" and (token.is_bold or any(scope.shapes.values())):
             return call("eye", formula.read(below))
-        if base.text == "H" and (indices or any(scope.is_variable(x.text) for x in below)):
+        if base.text == "H" and any(scope.is_variable(x.text) or x.text in scope.standing for x in below):
             return call("harmonic", formula.read(below))
     if not scope.shape(base) and indices and not token.is_bold:
         if len(indices) != len([x for x in below if not x.is_mark(",")]):
@@ -76,6 +81,19 @@ def _subscripted(formula: "Formula", token: Token, below: Tokens) -> SyntaxTree 
         operators.declare(base, indices, scope)
     is_label = token.is_bold or any(x.kind == "word" for x in below)
     return element(formula, base, below) if scope.shape(base) and not is_label else None
+
+
+def raised_element(formula: "Formula", array: SyntaxTree, scripts: "Scripts") -> SyntaxTree:
+    """An element with a superscript. A transpose is the array's, and a power the element's."""
+    written, is_matrix = spelled(scripts.above or ()), len(formula.scope.shape(array)) == 2
+    if is_matrix and (scripts.primes or written in (r"\top", "T", r"-\top", "-T")):
+        for _ in range(scripts.primes):
+            array = matrices.transposed(array, formula.scope)
+        return element(formula, formula.raised(array, scripts.above), scripts.below or ())
+    if scripts.primes or (is_matrix and written == "-1"):
+        readings = f"an operation on {text_of(array)}", "one on its element"
+        raise ambiguous("a superscript on an element", *readings, "Add brackets.")
+    return formula.raised(element(formula, array, scripts.below or ()), scripts.above)
 
 
 def element(formula: "Formula", array: SyntaxTree, below: Tokens) -> SyntaxTree:

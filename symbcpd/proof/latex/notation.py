@@ -104,6 +104,11 @@ DECORATED |= {"bbV": "Var", "bbP": "Probability", "bb1": "Indicator", "bbI": "In
 CONDITION_WORDS = _words(
     "for if where when whenever with provided that given and all any every each such valid assuming"
 )
+UNREAD_WORDS = _words(
+    """or nor not unless except otherwise else then iff implies so hence thus therefore since because but
+    while as at on in is to of by"""
+)
+"""Words of a sentence, which must not pass for the names of variables."""
 
 NOT_CLAIMS = {
     r"\approx": "An approximation is neither true nor false. Bound its error, as in |a - b| < 10^{-6}.",

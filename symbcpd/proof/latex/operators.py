@@ -59,7 +59,8 @@ def declare(array: SyntaxTree, indices: Sequence[str], scope: Scope) -> None:
             raise FormulaError(f"{array.text} has an index, but is no array. Assume vector({array.text}, n).")
         is_one_less = hi.marks == ("-",) and hi.parts[1] == number(1)
         sizes.append(hi if lo == number(1) else hi.parts[0] if is_one_less else joined(hi, "+", number(1)))
-    scope.assume([call("vector" if len(sizes) == 1 else "matrix", array, *sizes)])
+    scope.inferred.append(call("vector" if len(sizes) == 1 else "matrix", array, *sizes))
+    scope.assume(scope.inferred[-1:])
 
 
 def _ends(formula: "Formula", below: Tokens, above: Tokens | None) -> tuple[Tokens, SyntaxTree, SyntaxTree]:
@@ -116,6 +117,8 @@ def _counted_from_zero(body: SyntaxTree, index: SyntaxTree) -> SyntaxTree | None
     place, stand_in = less_one(index), SyntaxTree("label", index.text)
 
     def replaced(tree: SyntaxTree, new: SyntaxTree) -> SyntaxTree:
+        if index.text not in free_names(tree):  # an inner sum may bind the same letter
+            return tree
         parts = (
             new if tree.kind == "index" and part == place else replaced(part, new) for part in tree.parts
         )
@@ -151,12 +154,12 @@ def _product_body(formula: "Formula", indices: Sequence[SyntaxTree], start: int)
 
 
 def check_reach(terms: Sequence[SyntaxTree], marks: Sequence[str], scope: Scope) -> None:
-    """Refuse a term that has the variable of a sum or a limit before it, which ended at the + or -."""
+    """Refuse a term that has the variable of an operator before it, which ended at the + or -."""
     for at, term in enumerate(terms[:-1]):
         last = term
         while last.kind in ("product", "negative"):
             last = last.parts[-1]
-        if last.kind == "call" and last.text in (*_RANGED.values(), "Limit"):
+        if last.kind == "call" and (last.text in (*_RANGED.values(), "Limit") or last in scope.unclosed):
             name = last.parts[1].text if last.text == "Limit" else last.parts[1].parts[0].text
             if name in free_names(terms[at + 1]) and name not in scope.bound:
                 rest, body = f"{marks[at]} {text_of(terms[at + 1])}", text_of(last.parts[0])

@@ -22,6 +22,10 @@ def ambiguous(written: str, first: SyntaxTree | str, second: SyntaxTree | str, f
 @dataclass
 class Scope:
     assumptions: list[SyntaxTree] = field(default_factory=list)
+    typed: list[SyntaxTree] = field(default_factory=list)
+    """The assumptions that were given in the formula language."""
+    inferred: list[SyntaxTree] = field(default_factory=list)
+    """The declarations that follow from the subscripts in a sum."""
     shapes: dict[str, Shape] = field(default_factory=dict)
     assumed: set[str] = field(default_factory=set)
     """The names that the assumptions mention."""
@@ -39,12 +43,16 @@ class Scope:
     """The variables of the integrals read so far."""
     unlimited: list[SyntaxTree] = field(default_factory=list)
     """Those among them whose integrals have no limits."""
+    unclosed: list[SyntaxTree] = field(default_factory=list)
+    """The integrals that no differential closes, since it stands first or in a numerator."""
     spelled: set[str] = field(default_factory=set)
     """The names in the texts that are not LaTeX."""
     quoted: set[str] = field(default_factory=set)
     """Those among them that stand in backquotes."""
     transposed: set[str] = field(default_factory=set)
     """The letters that stand in something transposed."""
+    standing: set[str] = field(default_factory=set)
+    """The letters that stand somewhere other than as another's whole subscript, or as its superscript T."""
     is_declaring: bool = False
     """Whether a bold name may be new."""
     first_index: int | None = None

@@ -1,11 +1,12 @@
 """A pasted display as a whole: its rows, its chains of equalities, and the conditions that follow them."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from symbcpd.errors import FormulaError, located
-from symbcpd.proof.latex import laws, matrices, notation
+from symbcpd.proof.latex import elements, laws, matrices, notation, operators
 from symbcpd.proof.latex.clauses import (
     VERBS,
     clauses_of,
@@ -52,7 +53,13 @@ def read(claim: str, assumptions: Sequence[str], *, is_formula: bool = False, ma
     >>> trees.text_of(claim), list(map(trees.text_of, assumptions))
     ('Integral(exp(-a*x), (x, 0, oo)) == 1/a', ['a > 0'])
     """
-    return _Text(claim, assumptions, macros).reading(is_formula)
+    found = (text := _Text(claim, assumptions, macros)).reading(is_formula)
+    names = set().union(*map(free_names, (found.claim, *found.assumptions))) - text.scope.spelled
+    stems = {name.rpartition("_")[0] for name in names if not name.endswith("_0")}
+    if early := [each for each in text.scope.inferred if each.parts[0].text in stems]:
+        # An element, such as x_1, stood before the sum that declares its array.
+        return _Text(claim, [*assumptions, *map(trees.text_of, early)], macros).reading(is_formula)
+    return found
 
 
 class _Text:
@@ -66,6 +73,7 @@ class _Text:
         plain = [text for text in (claim, *assumptions) if not is_latex(text)]
         formulas = {text: parsed(text) for text in plain}
         self.scope.assume(formulas[text] for text in assumptions if text in formulas)
+        self.scope.typed = list(self.scope.assumptions)
         self.scope.quoted = {
             x.text for tree in formulas.values() for x in trees.walk(tree) if x.kind == "quoted"
         }
@@ -75,20 +83,27 @@ class _Text:
             if text not in formulas:
                 with located(f"LaTeX {excerpt(text)}"):
                     self.tokens[text] = tokens_of(f"{macros}\n{text}", self.scope.spelled)
+        uses = Counter[str]()
         for run in (run for tokens in self.tokens.values() for run in walk(tokens)):
-            self._survey(run)
+            self._survey(run, uses)
+        self.scope.standing = set(+uses)
 
-    def _survey(self, run: Tokens) -> None:
-        """Note the letters that stand without an argument, and those that are transposed."""
+    def _survey(self, run: Tokens, uses: Counter[str]) -> None:
+        """Note the letters that stand without an argument, those that are transposed, and their uses."""
         for at, token in enumerate(run):
             after = [*run[at + 1 : at + 3], Token("end", ""), Token("end", "")]
+            script = spelled(after[1].parts or after[1:2]).removeprefix("\\")
+            is_end = any(x.is_mark(*operators.OPERATORS) for x in (token, run[max(at - 2, 0)]))
+            uses[token.text] += token.kind == "letter"
+            if after[0].is_mark("_") or (after[0].is_mark("^") and script == "T"):
+                uses[script] -= not is_end
             if (
                 token.kind == "letter"
                 and not after[0].opens("(", "{")
                 and not after[0].is_mark("_", "'", "^")
             ):
                 self.scope.bare.add(token.text)
-            if after[0].is_mark("^") and spelled(after[1].parts or after[1:2]) in (r"\top", "T"):
+            if after[0].is_mark("^") and script in ("top", "T"):
                 self.scope.transposed |= {x.text for x in token.parts or [token] if x.kind == "letter"}
 
     def reading(self, is_formula: bool) -> Reading:
@@ -114,17 +129,18 @@ class _Text:
             conditions.append((self.claim, claims.pop(0)))
         self._assume_all(sorted(conditions, key=lambda each: urgency(each[1])))
         if self.claim not in self.tokens:
-            return Reading(
-                self._finished([parsed(self.claim)])[0], self._finished(self.scope.assumptions), self.naturals
-            )
+            return self._with_assumptions(self._finished([parsed(self.claim)])[0])
         with located(f"LaTeX {excerpt(self.claim)}"):
             if not claims:
                 raise FormulaError("it claims nothing. Give an equation or an inequality.")
             found = [self._side(claims[0])] if is_formula else list(map(self._chain, claims))
             (whole,) = self._finished([trees.conjunction(found)])
             self._check_variables(whole)
-        self._widen_to_arrays(free_names(whole))
-        return Reading(self._with_euler(whole), self._finished(self.scope.assumptions), self.naturals)
+            return self._with_assumptions(self._with_euler(whole))
+
+    def _with_assumptions(self, claim: SyntaxTree) -> Reading:
+        found = elements.widened(self._finished(self.scope.assumptions), free_names(claim), self.scope)
+        return Reading(claim, found, self.naturals)
 
     def _assume_all(self, conditions: list[tuple[str, Tokens]]) -> None:
         """In order, but a definition waits for those of the names in it, which may be arrays."""
@@ -174,13 +190,6 @@ class _Text:
             found = [trees.substituted(condition, self.definitions) for condition in found]
         return found
 
-    def _widen_to_arrays(self, used: set[str]) -> None:
-        """An assumption on a_i, where the claim has only the array a, is on each element."""
-        for name in self.scope.assumed - used:
-            array, _, index = name.rpartition("_")
-            if self.scope.shapes.get(array) and index in ("i", "j", "k"):
-                self.definitions[name] = trees.name(array)
-
     def _check_variables(self, claim: SyntaxTree) -> None:
         if loose := sorted(free_names(claim) & self.scope.laws.keys()):
             raise FormulaError(rf"{loose[0]} is random, but stands outside \mathbb{{E}}. Put it in one.")
@@ -191,14 +200,15 @@ class _Text:
 
     def _with_euler(self, claim: SyntaxTree) -> SyntaxTree:
         """A gamma of which nothing is assumed, and which one side of an equation lacks, is Euler's."""
-        if "gamma" in self.scope.assumed or claim.kind != "comparison" or set(claim.marks) != {"=="}:
+        if "gamma" in self.scope.assumed or claim.kind != "comparison":
             return claim
-        if all("gamma" in free_names(side) for side in claim.parts):
+        around = {part.text for part in trees.walk(claim) if "gamma" in free_names(part)}
+        if not around or "pdf" in around or all("gamma" in free_names(side) for side in claim.parts):
             return claim
-        is_parameter = any(
-            "gamma" in free_names(part) for part in trees.walk(claim) if part.text in (*trees.RANGED, "pdf")
-        )
-        return claim if is_parameter else trees.substituted(claim, {"gamma": trees.name("EulerGamma")})
+        if set(claim.marks) != {"=="} or around & {*trees.RANGED, "Limit"}:
+            fix = r"Write \gamma_E, or assume something of the variable."
+            raise ambiguous(r"\gamma", "Euler's constant", "a variable", fix)
+        return trees.substituted(claim, {"gamma": trees.name("EulerGamma")})
 
     def _assume(self, clause: Tokens) -> None:
         verb = next((x for x in clause if x.is_mark(*VERBS) or wholeness(x)), None)
@@ -239,20 +249,7 @@ class _Text:
             scope.shapes[names[0].text] = scope.shape(value)
             scope.assumed.add(names[0].text)
         else:
-            scope.assume(self._compared([*subject, *clause[at:]]) for subject in subjects)
-
-    def _compared(self, tokens: Tokens) -> SyntaxTree:
-        """A comparison. One on the element a_i, for any i, is on the whole array."""
-        found: list[Token] = []
-        for at, token in enumerate(tokens):
-            is_index = (
-                at > 1 and tokens[at - 1].is_mark("_") and spelled(token.parts or [token]) in ("i", "j", "k")
-            )
-            if is_index and not any(x.is_mark(r"\sum", r"\prod") for x in tokens):
-                found.pop()
-            else:
-                found.append(token)
-        return self.formula.comparison(found)
+            scope.assume(self.formula.comparison([*subject, *clause[at:]]) for subject in subjects)
 
     def _counted(self, name: SyntaxTree, items: Tokens) -> list[SyntaxTree]:
         """n = 0, 1, 2, …, with or without a last."""

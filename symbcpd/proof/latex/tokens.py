@@ -24,7 +24,7 @@ _WORDS = (_COMMANDS | {"sqrt"}) - {"Li", "Re", "Ei", "tr", "abs", "asin", "acos"
 class Token(NamedTuple):
     """A letter, number, word, mark (a sign or a command), set, bracket (with its `parts`) or table.
 
-    A bracket's `text` is its opening, and `closing` its other end.
+    A bracket's `text` is its opening, and `closing` its other end. A product's `closing` is × if it is one.
     """
 
     kind: str
@@ -168,6 +168,7 @@ class _Nesting:
             if piece.endswith("*") and len(piece) > 2:
                 self.give_back(["*"] * (piece[:-1] in (*notation.MARKS, *(f"\\{x}" for x in notation.GREEK))))
                 piece = piece[:-1]
+            is_cross = piece in (r"\times", "×")
             piece = piece if piece in self.macros else notation.MARKS.get(piece, piece)
             if piece in notation.SPACES:
                 is_spaced = True
@@ -178,7 +179,8 @@ class _Nesting:
                 self.depth -= 1
                 return [*found, Token("mark", closing)]
             elif new := self.tokens(piece, found):
-                found += [new[0]._replace(is_spaced=is_spaced), *new[1:]]
+                first = new[0]._replace(closing="×") if is_cross else new[0]
+                found += [first._replace(is_spaced=is_spaced), *new[1:]]
                 is_spaced = False
         if opening:
             raise FormulaError(f"a {opening} is never closed. Pair the brackets.")
