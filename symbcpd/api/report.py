@@ -46,7 +46,9 @@ def report(
     found = examine(network, model.nodes if nodes is None else _several(nodes), options, executor)
     seen = results["smoothed"].observed if results else observed
     is_asked = observed is not None or "recursions" in options.show
-    recursions = _recursions(model, seen) if model.dynamic and (is_asked or nodes is None) else None
+    recursions = (
+        _recursions(model, seen) if model.dynamic and kernel and (is_asked or nodes is None) else None
+    )
     recursions = recursions if is_asked or not isinstance(recursions, str) else None
     has_bumps = any(each.ucpd.axes for node in found for each in node.sweep)
     wants_whole = options.max_error is not None or (nodes is None and has_bumps and not network.plates)

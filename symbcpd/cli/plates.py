@@ -1,4 +1,4 @@
-"""The commands `loglik`, `query` and `sample`, for a model with plates."""
+"""The commands that ask or sample a model with plates."""
 
 import argparse
 import sys
@@ -6,7 +6,7 @@ from typing import Any
 
 from symbcpd.api.display import node_columns
 from symbcpd.cli.common import chosen, names_in
-from symbcpd.cli.series import fields_of, wants_json, write_result
+from symbcpd.cli.series import fields_of, show_inferred, wants_json, write_result
 from symbcpd.errors import Error
 
 _OPTIONS = (
@@ -29,6 +29,10 @@ def run(args: argparse.Namespace, model: Any) -> None:
     if any(getattr(args, name, None) for name in ("given", "soft", "joint", "explain")):
         raise Error("a model with plates takes its evidence from --data, and has no --joint or --explain.")
     options = chosen(args, "backend", *_OPTIONS) | {"observed": names_in(args.observed, model.nodes)}
+    if args.command != "query" and (model.dynamic or args.command != "loglik"):
+        result = getattr(model, args.command)(args.data, **options | chosen(args, "lag", "steps", "inputs"))
+        show_inferred(args, result, None, None)
+        return
     nodes = names_in(args.nodes, model.nodes) if args.command == "query" else []
     result = model.query(nodes, args.data, **options)
     if wants_json(args):
@@ -43,9 +47,12 @@ def run(args: argparse.Namespace, model: Any) -> None:
 
 
 def _sample(args: argparse.Namespace, model: Any) -> None:
-    if (args.steps if args.length is None else args.length) != 1 or args.sequences != 1:
-        raise Error("a model with plates is drawn once. Give 1 for STEPS, and the members with --inputs.")
-    tables = model.sample(args.inputs, seed=args.seed, backend=args.backend)
+    steps = args.steps if args.length is None else args.length
+    if (steps != 1 and not model.dynamic) or args.sequences != 1:
+        raise Error(
+            "a model with plates is drawn once. Give the members with --inputs; if static, 1 for STEPS."
+        )
+    tables = model.sample(steps, inputs=args.inputs, seed=args.seed, backend=args.backend)
     if not wants_json(args) and any(isinstance(each, dict) for each in tables.values()):
         raise Error("this sample has a table for each plate, which one CSV file cannot hold. Add --json.")
     write_result(args, tables if wants_json(args) else list(node_columns(tables)))

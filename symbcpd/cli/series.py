@@ -63,15 +63,21 @@ def _infer(args: argparse.Namespace) -> None:
     options = chosen(args, *_OPTIONS)
     with waiting("Inferring"):
         result = getattr(kernel, args.command)(data, **options)
+    show_inferred(args, result, list(data.columns), data.labels)
+
+
+def show_inferred(args: argparse.Namespace, result: Any, observed: list[str] | None, labels: Any) -> None:
+    """Print or save what a command found, for the sequences with these `labels`."""
     if getattr(args, "plot", None):
         result.plot(args.plot)
     if args.command == "loglik":
-        facts = {"loglik": result, "guarantee": "exact", "stderr": 0.0, "observed": list(data.columns)}
+        facts = {"loglik": result, "guarantee": "exact", "stderr": 0.0}
+        facts |= {} if observed is None else {"observed": observed}
         facts |= {name: getattr(result, name) for name in (*_FACTS, "ess") if hasattr(result, name)}
-        facts |= _by_sequence(result) | ({"sequences": data.labels} if data.labels else {})
+        facts |= _by_sequence(result) | ({"sequences": labels} if labels else {})
         write_result(args, facts if wants_json(args) else str(result))
     elif wants_json(args):
-        write_result(args, fields_of(result, data.labels))
+        write_result(args, fields_of(result, labels))
     elif not result:
         fix = "Name the nodes to take from it with --observed."
         raise Error(f"{args.data} leaves no node hidden, so there is nothing to infer. {fix}")
@@ -104,7 +110,7 @@ def kernel_for(args: argparse.Namespace) -> "symbcpd.Kernel | None":
     A model with plates has no kernel: its command is run here, and the result is None.
     """
     model = symbcpd.load(args.model)
-    if model.network.plates and args.command in ("loglik", "query", "sample"):
+    if model.network.plates and args.command != "viterbi":
         from symbcpd.cli.plates import run
 
         run(args, model)

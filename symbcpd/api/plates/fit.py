@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from symbcpd.learning.optimise.objective import FitOptions
 from symbcpd.learning.parameters.parameterise import ParameterisedNetwork
 from symbcpd.network.cpds import TableCpd
 from symbcpd.network.layout import plain
-from symbcpd.network.plates.grounding import ground_names
+from symbcpd.network.plates.grounding import ground_names, grounded
 from symbcpd.network.plates.structure import Population
 
 MAX_GROUND_FITTED = 150
@@ -49,7 +50,8 @@ class PlateFit(Fit):
         for name, array in self._exact.items():
             if name not in layout.get("parameters", {}):
                 rows = array.reshape(-1, array.shape[-1]) if array.ndim > 1 else array
-                layout["nodes"][name.removesuffix(".cpd")]["cpd"] = plain(rows)
+                node, _, key = name.rpartition(".")
+                layout["nodes"][node][key] = plain(rows)
                 continue
             declared, value = layout["parameters"][name], plain(array)
             if name in self.members:
@@ -104,23 +106,38 @@ def _plain(arrays: Mapping[str, Any]) -> dict[str, Any]:
 def _tied(model: Model, fixed: tuple[str, ...]) -> Model:
     """The model with a parameter such as "S.cpd" in place of each table of numbers that is fitted."""
     layout, changed = model.to_dict(), False
-    for name, key in ParameterisedNetwork(model.network, fixed, ()).tables.values():
-        table: TableCpd = getattr(model.network.nodes[name], key)
-        if table.formula_rows or f"{name}.cpd" in layout.setdefault("parameters", {}):
+    ParameterisedNetwork(model.network, fixed, ())  # checks `fixed`
+    for name, key in product(model, ("cpd", "initial", "prior")):
+        given, label = layout["nodes"][name], f"{name}.{key}"
+        table = getattr(model.network.nodes[name], "initial" if given.get("static") else key)
+        is_fitted = key in given and name not in fixed and label not in fixed and isinstance(table, TableCpd)
+        if not is_fitted or len(table.formula_rows) == math.prod(table.shape):
+            continue
+        if table.formula_rows or label in layout.setdefault("parameters", {}):
             raise ModelError(
                 f"node {name!r}: its table has rows of numbers beside rows of formulas, which cannot be "
                 "fitted in a plate. Make the numbers parameters, or list the node in `fixed`."
             )
-        layout["parameters"][f"{name}.cpd"], changed = plain(table.entries), True
-        layout["nodes"][name] |= {"cpd": f"`{name}.cpd`", "states": plain(table.variable.states)}
+        layout["parameters"][label], changed = plain(table.entries), True
+        given |= {key: f"`{label}`", "states": plain(table.variable.states)}
     return Model(layout, model.network.source) if changed else model
 
 
-def fit(model: Model, population: Population, options: FitOptions, compiling: Mapping[str, Any]) -> PlateFit:
-    """See `PlateModel.fit`."""
+def fit(
+    model: Model, population: Population, series: Any, options: FitOptions, compiling: Mapping[str, Any]
+) -> PlateFit:
+    """See `PlateModel.fit`. A dynamic model has the `series` of its ground network."""
     network = _tied(model, options.fixed).network
     tied = replace(population, plates=network.plates)
     fixed = tuple(name for name in options.fixed if name in model.network.parameters)
+    if series is not None:
+        from symbcpd.api.plates.series import are_apart, as_sequences
+
+        if are_apart(network) and series:
+            whole, series = Model(network.plates.classes, network.source), as_sequences(network, tied, series)
+        else:
+            whole = Model(grounded(network, tied), network.source)
+        return _on_ground(model, network, tied, whole, series, replace(options, fixed=fixed), compiling)
     try:
         if options.prior or options.method or options.particles:
             raise NeedsGrounding("`prior`, `method` or `particles` is given")
@@ -142,7 +159,9 @@ def fit(model: Model, population: Population, options: FitOptions, compiling: Ma
         run, starts = learning.fit(objective, options)
         loglik = loglik_of(objective.method, objective.method(objective.values(run.end.point)))
     except NeedsGrounding as reason:
-        return _on_ground(model, network, tied, replace(options, fixed=fixed), compiling, str(reason))
+        whole, evidence = ground(network, tied, str(reason), MAX_GROUND_FITTED)
+        case = {name: [value] for name, value in evidence.items()}
+        return _on_ground(model, network, tied, whole, case, replace(options, fixed=fixed), compiling)
     notes = (
         () if run.converged else ("It stopped short of a maximum. Try more `iterations`, or other values.",)
     )
@@ -164,9 +183,14 @@ def fit(model: Model, population: Population, options: FitOptions, compiling: Ma
 
 
 def _on_ground(
-    model: Model, network: Any, population: Population, options: FitOptions, compiling: Any, reason: str
+    model: Model,
+    network: Any,
+    population: Population,
+    whole: Model,
+    data: Any,
+    options: FitOptions,
+    compiling: Any,
 ) -> PlateFit:
-    whole, evidence = ground(network, population, reason, MAX_GROUND_FITTED)
     names = {
         name: ground_names(population, name) if name in population.plates.own_values else [name]
         for name in network.parameters
@@ -176,7 +200,7 @@ def _on_ground(
         for key in ("restarts", "prior", "iterations", "tolerance", "seed", "particles", "method")
     }
     fixed = [*whole.nodes, *(each for name in options.fixed for each in names[name])]
-    found = whole.fit({name: [value] for name, value in evidence.items()}, fixed=fixed, **tuning, **compiling)
+    found = whole.fit(data, fixed=fixed, **tuning, **compiling)
     fitted = [name for name, each in names.items() if not found.values.keys().isdisjoint(each)]
 
     def by_class(of: Callable[[str], Any]) -> dict[str, Any]:

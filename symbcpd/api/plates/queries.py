@@ -77,6 +77,8 @@ def query(
     for name in targets:
         node = network.nodes[name]
         found = answer.nodes[name] if name in answer.nodes else _certain(node, population.columns[name])
+        if name in method.gaussian and not node.size:
+            found = found.mean[:, 0], found.cov[:, 0, 0]
         nodes[name] = _labelled(node, population, found, None, name in method.gaussian)
     return PlateBeliefs(population, nodes, loglik_of(method, answer), method.name)
 

@@ -16,12 +16,13 @@ from symbcpd.symbolic.reader import suggestion
 
 @dataclass(frozen=True, eq=False)
 class MemberMoments(Moments):
-    """The `Moments` of a node in a plate, with its members on the first axis."""
+    """The `Moments` of a node in a plate, with an axis of members: the first, or else after the steps."""
 
     members: list[Hashable] = field(default_factory=list, kw_only=True)
     """Their labels."""
 
     def at(self, index: int) -> Any:
+        """The posterior of one member; in a dynamic model, of all members at one step."""
         return Moments(self.mean, self.cov, stderr=self.stderr, is_gaussian=self.is_gaussian).at(index)
 
     def fields(self) -> dict[str, Any]:

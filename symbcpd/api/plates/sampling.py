@@ -52,7 +52,7 @@ def sample(network: Network, population: Population, models: Any, seed: Any, opt
     names = [name for name in network.nodes if name not in plates.aggregates]
 
     def table(plate: str, keys: Any, nodes: list[str]) -> dict[str, np.ndarray]:
-        found = {key: _labels(population, key)[population.of(plate, key)] for key in keys}
+        found = {key: label_column(population, key)[population.of(plate, key)] for key in keys}
         return found | {name: shown[name][setting.linked(plate, name)] for name in nodes}
 
     lowest = max(plates.plates, key=plates.depth)
@@ -69,6 +69,6 @@ def sample(network: Network, population: Population, models: Any, seed: Any, opt
     return tables
 
 
-def _labels(population: Population, plate: str) -> np.ndarray:
+def label_column(population: Population, plate: str) -> np.ndarray:
     labels = population.labels[plate]
     return np.array(labels, None if all(type(each) is int for each in labels) else object)

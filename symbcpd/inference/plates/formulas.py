@@ -91,7 +91,11 @@ def _compiled(
     exprs: tuple[sp.Expr, ...], symbols: tuple[sp.Symbol, ...], by: int | None
 ) -> Callable[..., Any]:
     try:
-        return vectorise(symbols, exprs if by is None else [derivative(each, symbols[by]) for each in exprs])
+        wanted = exprs if by is None else [derivative(each, symbols[by]) for each in exprs]
+        if all(each.is_Integer for each in wanted):  # as most derivatives of a linear model are
+            constant = np.array(wanted, float)
+            return lambda *_: constant
+        return vectorise(symbols, wanted)
     except (FormulaError, NotImplementedError) as error:
         raise NeedsGrounding(f"a formula cannot run on arrays ({error})") from None
 
@@ -137,7 +141,9 @@ class MemberFormulas:
         for at, (name, index) in self._parameters.items():
             if name in gradient:
                 slopes = _compiled(exprs, self._symbols, at)(*arguments)
-                terms = np.where(weights != 0, weights * slopes, 0)
+                terms = weights * slopes
+                if np.isnan(terms.sum()):  # What cannot happen adds nothing, even if its slope is infinite.
+                    terms[weights == 0] = 0
                 if isinstance(index, tuple):
                     gradient[name][index] += terms.sum()
                 else:

@@ -11,7 +11,7 @@ from symbcpd.inference.plates.formulas import Arrays, NeedsGrounding, Setting, a
 from symbcpd.inference.plates.gaussian import GaussianPlates
 from symbcpd.inference.plates.nested import NestedPlates
 from symbcpd.network.graph import Network
-from symbcpd.network.linear_gaussian import is_linear_gaussian, rows_of
+from symbcpd.network.linear_gaussian import is_linear_gaussian
 from symbcpd.network.plates.reading import order_of
 from symbcpd.network.plates.structure import Population
 
@@ -85,12 +85,7 @@ def _method(setting: Setting, members: dict[str, np.ndarray], hidden: list[str])
     nodes: Any = setting.network.nodes
     if all(nodes[name].states for name in hidden):
         return NestedPlates(setting, members, hidden)
-    if all(
-        not nodes[name].size
-        and is_linear_gaussian(nodes[name].cpd, {*hidden})
-        and all(row.family == "Normal" for row in rows_of(nodes[name].cpd))
-        for name in members
-    ):
+    if all(is_linear_gaussian(nodes[name].cpd, {*hidden}) for name in members):
         return GaussianPlates(setting, members, hidden)
     if len(hidden) == 1 and nodes[hidden[0]].kind == "continuous" and not nodes[hidden[0]].size:
         return RandomEffects(setting, members, hidden)

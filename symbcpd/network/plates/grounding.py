@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Hashable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,9 @@ from symbcpd.network.layout import Layout, plain
 from symbcpd.network.plates.reading import each_formula
 from symbcpd.network.plates.structure import TOP, Population
 from symbcpd.network.unrolling import MAX_NODES
+from symbcpd.network.variables import Variable
 from symbcpd.symbolic.parser import SyntaxTree
+from symbcpd.symbolic.reader import lagged_name
 from symbcpd.symbolic.trees import call, joined, number, substituted
 
 _AWKWARD = re.compile(r"^\s*t\s*($|[-+−])|[]`['\\]")  # labels that would read as a lag, or end a name
@@ -54,9 +56,9 @@ def grounded(network: Network, population: Population) -> Layout:
             continue
         for each, value in zip(grounder.names(name), population.own_values(name), strict=True):
             parameters[each] = given if value is None else given | {"value": value}
-    for name, node in network.nodes.items():
+    for name in plates.classes["nodes"]:
         if name not in plates.aggregates:
-            nodes |= grounder.members(node)
+            nodes |= grounder.members(network.nodes[name])
     kept = {key: value for key, value in plates.classes.items() if key != "parameters"}
     return kept | ({"parameters": parameters} if parameters else {}) | {"nodes": nodes}
 
@@ -81,46 +83,71 @@ class _Grounder:
         if node.cpd is None:
             return dict.fromkeys(self.names(node.name), given)
         plate, aggregates = self._plates.home[node.name], self._plates.aggregates
-        direct = [each.name for each in node.parents if each.name not in aggregates]
-        renamed = [node.name, *direct, *self._plates.own_values.keys() & node.cpd.names]
-        rows = self._rows(node, given["cpd"]) if len(direct) < len(node.parents) else None
+        # A static node's copy of itself, and the step number, are added again when the ground node is read.
+        parents = [
+            each
+            for each in node.parents
+            if each.name in self._plates.classes["nodes"] and not (given.get("static") and each.lag)
+        ]
+        direct = [each for each in parents if each.name not in aggregates]
+        used = {each for _, cpd in node.cpds() for each in cpd.names}
+        renamed = [node.name, *(each.name for each in direct), *self._plates.own_values.keys() & used]
+        frames = {"cpd": parents, "initial": [each for each in parents if not each.lag], "prior": []}
+        frames = {key: frame for key, frame in frames.items() if key in given}
+        rows = {
+            key: self._rows(node, frame, given[key])
+            for key, frame in frames.items()
+            if len(direct) < len(parents)
+        }
         found = {}
         for member, name in enumerate(self.names(node.name)):
             values = {each: SyntaxTree("quoted", self._name(each, plate, member)) for each in renamed}
-            read: dict[str, int] = {}
-            for parent in (each.name for each in node.parents if each.name in aggregates):
-                values[parent] = self._aggregate(parent, member, read)
-            own = [values[each].text for each in direct]
-            read = {each: states for each, states in read.items() if each not in own}
-            cpd = each_formula(rows or given["cpd"], lambda tree, values=values: substituted(tree, values))  # type: ignore[misc]
-            if rows and (copies := math.prod(read.values())) * len(rows) > MAX_ENTRIES:
-                raise LimitError(
-                    f"node {name!r} aggregates {len(read)} finite nodes, which makes a table past the limit "
-                    f"of {MAX_ENTRIES:,} entries. Observe them, or give it fewer members."
-                )
-            found[name] = given | {"cpd": cpd * copies if rows else cpd}
-            found[name] |= {"parents": [*read, *own]} if node.parents else {}
+            own = {each.label: lagged_name(values[each.name].text, each.lag) for each in direct}
+            values |= {label: SyntaxTree("quoted", text) for label, text in own.items()}
+            read: dict[str, Variable] = {}
+            for parent in (each for each in parents if each.name in aggregates):
+                values[parent.label] = self._aggregate(parent, member, read)
+            read = {label: each for label, each in read.items() if label not in own.values()}
+            found[name] = given | ({"parents": [*read, *own.values()]} if parents else {})
+            for key in frames:
+                written = each_formula(rows.get(key) or given[key], partial(substituted, values=values))
+                if rows.get(key):
+                    axes = [
+                        each for each in read.values() if key == "cpd" or (key == "initial" and not each.lag)
+                    ]
+                    if (copies := math.prod(len(each.states or [0]) for each in axes)) * len(
+                        written
+                    ) > MAX_ENTRIES:
+                        raise LimitError(
+                            f"node {name!r} aggregates {len(axes)} nodes, which makes a table past the limit "
+                            f"of {MAX_ENTRIES:,} entries. Observe them, or give it fewer members."
+                        )
+                    written = written * copies
+                found[name][key] = written
         return found
 
-    def _rows(self, node: Node, written: Any) -> list[Any] | None:
+    def _rows(self, node: Node, parents: list[Variable], written: Any) -> list[Any] | None:
         """A CPD's rows in order, to repeat for the states of aggregated nodes; None if one serves for all."""
-        reader = EntryReader(Cpd(node.lagged(0), node.parents), self._network, "probabilities")
-        if isinstance(written, dict) and not node.cpd.finite and node.states:  # type: ignore[union-attr]
+        reader = EntryReader(frame := Cpd(node.lagged(0), tuple(parents)), self._network, "probabilities")
+        if isinstance(written, dict) and not frame.finite and node.states:
             keyed = {node.find(state): entry for state, entry in written.items()}
             return [[keyed.get(at, 0) for at in range(len(node.states))]]
+        if isinstance(written, str) and written in self._network.parameters and frame.finite and node.states:
+            places = (", ".join(map(str, each)) for each in frame.positions())
+            return [f"`{written}`[{place}]" for place in places]
         if reader.is_entry(written):
             return None
         return reader.keyed(written) if isinstance(written, dict) else reader.flattened(written)
 
-    def _aggregate(self, name: str, member: int, read: dict[str, int]) -> SyntaxTree:
-        """One member's aggregate, written out. `read` gains each node that it reads, and its states."""
-        function, plate, argument, formula, parents = self._plates.aggregates[name]
+    def _aggregate(self, whole: Variable, member: int, read: dict[str, Variable]) -> SyntaxTree:
+        """One member's aggregate, written out. `read` gains each node that it reads, by its label."""
+        function, plate, argument, formula, parents = self._plates.aggregates[name := whole.name]
         below, terms = self._below(name)[member].tolist(), []
         if formula == 1 and function == "count":
             return number(len(below))
         for each in below:
-            names = {parent: self._name(parent, plate, each) for parent in parents}
-            read |= {names[parent]: len(self._network.nodes[parent].states or [0]) for parent in parents}
+            names = {parent: lagged_name(self._name(parent, plate, each), whole.lag) for parent in parents}
+            read |= {names[parent]: self._network.nodes[parent].lagged(whole.lag) for parent in parents}
             terms.append(substituted(argument, {key: SyntaxTree("quoted", to) for key, to in names.items()}))
         if function in ("max", "min"):
             return call(function.title(), *terms)

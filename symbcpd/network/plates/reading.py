@@ -11,9 +11,9 @@ from symbcpd.errors import ModelError, located
 from symbcpd.network.graph import Network
 from symbcpd.network.layout import Layout
 from symbcpd.network.plates.structure import TOP, Aggregate, Plate, Plates
-from symbcpd.network.reading import _count, _table, read_network, read_parameter
+from symbcpd.network.reading import _LAGGED, _count, _table, read_network, read_parameter
 from symbcpd.symbolic.parser import SyntaxTree, excerpt, parse_tree
-from symbcpd.symbolic.reader import FormulaReader, suggestion
+from symbcpd.symbolic.reader import FormulaReader, _lag, lagged_name, suggestion
 from symbcpd.symbolic.trees import free_names, text_of
 from symbcpd.symbolic.values import scalar
 
@@ -38,16 +38,14 @@ def read_classes(layout: Layout, source: str = "") -> Network:
     for name, given in list(nodes.items()):
         with located(f"node {name!r}"):
             nodes[name] = _with_aggregates(name, _table(given), plates)
-    nodes |= {name: {"input": True} for name in plates.aggregates}
+    for name, aggregate in plates.aggregates.items():
+        is_static = all(nodes[each].get("static") is True for each in aggregate.parents)
+        nodes[name] = {"input": True} | ({"static": True} if is_static else {})
     network = replace(read_network(plates.classes, source), plates=plates)
     for name, node in network.nodes.items():
+        plates.home.setdefault(name, TOP)  # the step number
         with located(f"node {name!r}"):
-            if node.reach or node.counts_steps or nodes[name].get("static"):
-                raise ModelError(
-                    "a model with plates cannot be dynamic. Give each member a series of its own, with a "
-                    "`sequence` column and no plates; or write a node for each step."
-                )
-            for each in plates.own_values.keys() & (node.cpd.names if node.cpd else ()):
+            for each in plates.own_values.keys() & {each for _, cpd in node.cpds() for each in cpd.names}:
                 _check_reach(plates, plates.home[name], each, "parameter")
     for name, aggregate in plates.aggregates.items():
         with located(f"the aggregate {name}"):
@@ -57,9 +55,13 @@ def read_classes(layout: Layout, source: str = "") -> Network:
 
 
 def parents_of(network: Network, name: str) -> tuple[str, ...]:
-    """A class's parents. Those of an aggregate are the nodes that it reads."""
+    """A class's parents that are not lagged. Those of an aggregate are the nodes that it reads."""
     aggregate = network.plates and network.plates.aggregates.get(name)
-    return aggregate.parents if aggregate else tuple(each.name for each in network.nodes[name].parents)
+    return (
+        aggregate.parents
+        if aggregate
+        else tuple(each.name for each in network.nodes[name].parents if not each.lag)
+    )
 
 
 def order_of(network: Network) -> list[str]:
@@ -183,39 +185,64 @@ def _with_aggregates(name: str, given: dict[str, Any], plates: Plates) -> dict[s
     listed = listed if isinstance(listed, list) else [listed]
     if not all(isinstance(each, str) for each in listed):
         return given  # `read_network` says what is wrong
-    listed = [each if each in home else each.strip().strip("`") for each in listed]
-    parents = [each for each in listed if each in plates.classes["nodes"]]
-    far = {each for each in parents if not plates.reaches(plate, home[each])}
-    found: dict[str, Aggregate] = {}
+    labels = {text: _parent(text, plates.classes["nodes"]) for text in listed}
+    parents = [each for each in labels.values() if each]
+    far = {each for each, _ in parents if not plates.reaches(plate, home[each])}
+    found: dict[tuple[str, int], Aggregate] = {}
 
     def replaced(tree: SyntaxTree) -> SyntaxTree:
         if tree.kind in ("name", "quoted") and tree.text in far:
             _check_reach(plates, plate, tree.text, "parent")
         if not (tree.kind == "call" and tree.text in AGGREGATES and far & free_names(tree)):
             return tree._replace(parts=tuple(map(replaced, tree.parts)))
-        used = free_names(tree)
-        read = tuple(each for each in parents if each in used)
-        lowest = max((home[each] for each in read), key=plates.depth)
-        if len(tree.parts) != 1 or (used & home.keys()).difference(read):
+        used: set[tuple[str, int]] = set()
+        tree = _without_lags(tree, home, used)
+        read, lags = tuple(each for each, lag in parents if (each, lag) in used), {lag for _, lag in used}
+        if len(tree.parts) != 1 or used.difference(parents) or len(lags) > 1:
             raise ModelError(
-                f"{tree.text} takes one formula, in the node's parents alone. Add any other node to "
-                f"`parents`, and put parameters outside, as in b*{tree.text}({read[0]})."
+                f"{tree.text} takes one formula, in the node's parents alone, all of one step. Add any other "
+                f"node to `parents`, and put parameters outside, as in b*{tree.text}({min(far)})."
             )
+        lowest, lag = max((home[each] for each in read), key=plates.depth), lags.pop()
         for each in read:
             if not (plates.reaches(lowest, plate) and plates.reaches(lowest, home[each])):
                 _check_reach(plates, plate if each in far else lowest, each, "aggregated parent")
         label = text_of(tree).replace("`", "")
         label += f" by {plate or 'all'}" * (home.get(label, plate) != plate)
-        home[label], found[label] = plate, Aggregate(tree.text, lowest, tree.parts[0], sp.S.One, read)
-        return SyntaxTree("quoted", label)
+        home[label], found[label, lag] = plate, Aggregate(tree.text, lowest, tree.parts[0], sp.S.One, read)
+        return SyntaxTree("quoted", lagged_name(label, lag))
 
     if not far or "cpd" not in given:
         return given
-    cpd = each_formula(given["cpd"], replaced)
+    cpds = {key: each_formula(given[key], replaced) for key in ("cpd", "initial") if key in given}
     for each in sorted(far.difference(*(aggregate.parents for aggregate in found.values()))):
         _check_reach(plates, plate, each, "parent")
-    plates.aggregates.update(found)
-    return given | {"cpd": cpd, "parents": [*(each for each in listed if each not in far), *found]}
+    plates.aggregates.update({label: aggregate for (label, _), aggregate in found.items()})
+    near = [text for text in listed if not (parent := labels[text]) or parent[0] not in far]
+    return given | cpds | {"parents": [*near, *(lagged_name(*each) for each in found)]}
+
+
+def _parent(text: str, nodes: Mapping[str, Any]) -> tuple[str, int] | None:
+    """A parent's name and lag; None if `read_network` will refuse it."""
+    if text in nodes:
+        return text, 0
+    lagged = _LAGGED.fullmatch(text := text.strip().strip("`"))
+    name = lagged[1].strip("`") if lagged else text
+    return (
+        (name, int((lagged and lagged[3]) or 0))
+        if name in nodes and not (lagged and lagged[2] == "+")
+        else None
+    )
+
+
+def _without_lags(tree: SyntaxTree, names: Mapping[str, Any], used: set[tuple[str, int]]) -> SyntaxTree:
+    """The tree with X for X[t-k]. `used` gains each of `names` that it reads, with its lag."""
+    base, *indices = tree.parts if tree.kind == "index" else [tree]
+    if base.kind in ("name", "quoted") and base.text in names:
+        used.add((base.text, (lag := _lag(indices[0]) if indices else None) or 0))
+        indices = [_without_lags(each, names, used) for each in indices[lag is not None :]]
+        return tree._replace(parts=(base, *indices)) if indices else base
+    return tree._replace(parts=tuple(_without_lags(part, names, used) for part in tree.parts))
 
 
 def _formula(aggregate: Aggregate, network: Network) -> sp.Expr:

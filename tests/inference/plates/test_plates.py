@@ -307,3 +307,32 @@ def test_a_sample_follows_the_links_and_is_data():
     assert pupils.query("Level", frame.drop(columns="Level"))["Level"].mean == pytest.approx(
         list(schools.Level.first()), abs=0.2
     )
+
+
+def test_correlated_intercepts_and_slopes():
+    slopes = model(
+        GROUPED,
+        {"S": [[1, 0.3], [0.3, 2]], "noise": 1},
+        U=("Group", [], "MultivariateNormal([0, 0], S)"),
+        x={"plate": "Row", "input": True},
+        Y=("Row", ["U", "x"], "Normal(U[0] + U[1]*x, noise)"),
+    )
+    random = np.random.default_rng(4)
+    group, x, u = np.repeat(range(15), 5), random.normal(size=75), random.normal(size=(15, 2))
+    y = u[group, 0] + (u[group, 0] + u[group, 1]) * x + random.normal(size=75) / 2
+    design, frame = np.column_stack([np.ones(75), x]), {"Group": group, "x": x, "Y": y}
+
+    def loss(point):
+        loads = design @ np.array([[point[0], 0], point[1:3]])
+        cov = loads @ loads.T * (group[:, None] == group) + point[3] ** 2 * np.eye(75)
+        return -stats.multivariate_normal(cov=cov).logpdf(y)
+
+    cov = np.linalg.inv(np.linalg.inv([[1, 0.3], [0.3, 2]]) + design[:5].T @ design[:5])
+    found = slopes.query("U", frame)["U"].at(0)
+    assert (found.mean, found.cov) == (pytest.approx(cov @ design[:5].T @ y[:5]), pytest.approx(cov))
+    fit = slopes.fit(frame)
+    assert (fit.loglik, fit.dimension) == (
+        pytest.approx(-optimize.minimize(loss, [1, 1, 1, 0.5]).fun, abs=1e-6),
+        4,
+    )
+    assert fit.model.loglik(frame) == pytest.approx(fit.loglik)

@@ -28,7 +28,9 @@ _ENDINGS = (".csv", ".tsv", ".txt", ".parquet", ".gz")
 
 
 @dataclass
-class _Table:
+class LongTable:
+    """A table, and what has been read from it."""
+
     place: str  # as a message names it
     owner: str | None  # the plate of which each row is one member; None for the one table of all plates
     cells: DataTable
@@ -47,25 +49,38 @@ def read_population(network: Network, data: Any, observed: Iterable[str] | None 
     Every node with a column is observed, unless `observed` lists those that are. Inputs always are.
     """
     plates: Plates = network.plates
-    nodes = {name: node for name, node in network.nodes.items() if name not in plates.aggregates}
-    listed = None if observed is None else [network.node(name).name for name in observed]
-    wanted = {name for name, node in nodes.items() if listed is None or name in listed or node.input}
-    tables = _tables(data, plates, nodes)
-    for table in tables:
-        with located(table.place):
-            _read_columns(table, plates, Network(nodes), wanted)
+    nodes, tables = _declared(network), read_tables(network, data, observed)
     population = Population(plates, {}, {}, {}, all(table.owner in (None, TOP) for table in tables))
     for plate in plates.plates:
-        _find_members(plate, tables, population)
+        find_members(plate, tables, population)
     for name, node in nodes.items():
         _gather_node(name, tables, population)
         column, plate = population.columns.get(name), plates.home[name]
-        if column is None and (node.input or name in (listed or ())):
+        if column is None and (node.input or name in (observed or ())):
             raise DataError(f"node {name!r} must be given, but no column has its name. Add one.")
         if column is not None and node.input and len(lacking := np.argwhere(is_missing(column))):
             member = f" for {plate} {population.labels[plate][lacking[0, 0]]!r}" if plate else ""
             raise DataError(f"node {name!r} is an input, but is missing{member}. Give its value.")
     return population
+
+
+def _declared(network: Network) -> dict[str, Any]:
+    plates = network.plates
+    return {name: network.nodes[name] for name in plates.classes["nodes"] if name not in plates.aggregates}
+
+
+def read_tables(network: Network, data: Any, observed: Iterable[str] | None) -> list[LongTable]:
+    """The tables, with their plates' columns found and their nodes' columns encoded."""
+    nodes, listed = (
+        _declared(network),
+        None if observed is None else [network.node(name).name for name in observed],
+    )
+    wanted = {name for name, node in nodes.items() if listed is None or name in listed or node.input}
+    tables = _tables(data, network.plates, nodes)
+    for table in tables:
+        with located(table.place):
+            _read_columns(table, network.plates, Network(nodes), wanted)
+    return tables
 
 
 def _is_table(value: Any) -> bool:
@@ -76,7 +91,7 @@ def _is_records(value: Any) -> bool:
     return isinstance(value, np.ndarray) and bool(value.dtype.names)
 
 
-def _tables(data: Any, plates: Plates, nodes: Mapping[str, Any]) -> list[_Table]:
+def _tables(data: Any, plates: Plates, nodes: Mapping[str, Any]) -> list[LongTable]:
     if isinstance(data, str | os.PathLike) and (folder := Path(data).expanduser()).is_dir():
         files = [each for each in sorted(folder.iterdir()) if each.suffix.lower() in _ENDINGS]
         data = {}
@@ -96,7 +111,7 @@ def _tables(data: Any, plates: Plates, nodes: Mapping[str, Any]) -> list[_Table]
         if name in nodes and plates.home[name] == TOP and np.ndim(value) == bool(nodes[name].size)
     }
     rest = {name: value for name, value in data.items() if name not in single}
-    tables = [_Table("the data", TOP, from_memory(single))] if single else []
+    tables = [LongTable("the data", TOP, from_memory(single))] if single else []
     if not any(map(_is_table, rest.values())):
         return tables + ([_table(None, rest)] if rest else [])
     for name, value in rest.items():
@@ -108,14 +123,14 @@ def _tables(data: Any, plates: Plates, nodes: Mapping[str, Any]) -> list[_Table]
     return tables + [_table(name, value) for name, value in rest.items()]
 
 
-def _table(owner: str | None, given: Any) -> _Table:
+def _table(owner: str | None, given: Any) -> LongTable:
     is_file = isinstance(given, str | os.PathLike)
     place = os.fsdecode(given) if is_file else f"table {owner!r}" if owner else "the table"
     with located(place):
-        return _Table(place, owner, from_file(place, None) if is_file else from_memory(given))
+        return LongTable(place, owner, from_file(place, None) if is_file else from_memory(given))
 
 
-def _read_columns(table: _Table, plates: Plates, network: Network, wanted: set[str]) -> None:
+def _read_columns(table: LongTable, plates: Plates, network: Network, wanted: set[str]) -> None:
     """Find the plates' columns, and encode those of the nodes."""
     cells = table.cells
     for plate in plates.plates:
@@ -156,9 +171,9 @@ def _as_random(node: Any) -> Any:
     return type(node)(node.name, node.kind, node.states, node.size, cpd=Cpd(node, ()))
 
 
-def _labels(table: _Table, plate: str) -> tuple[list[Hashable], np.ndarray]:
+def labels_in(table: LongTable, header: Hashable, plate: str) -> tuple[list[Hashable], np.ndarray]:
     """The distinct cells of a plate's column, in the order of their first rows, and each row's."""
-    header, numbers = table.keys[plate], dict[Hashable, int]()
+    numbers = dict[Hashable, int]()
     column = as_array(table.cells.columns[header])
     cells = column.astype(str).tolist() if column.dtype.kind in "mM" else column.tolist()
     try:
@@ -183,7 +198,7 @@ def _labels(table: _Table, plate: str) -> tuple[list[Hashable], np.ndarray]:
     return labels, codes
 
 
-def _find_members(name: str, tables: list[_Table], population: Population) -> None:
+def find_members(name: str, tables: list[LongTable], population: Population) -> None:
     """A plate's members and links, and which of them each table's rows are."""
     plates = population.plates
     plate, own = plates.plates[name], next((each for each in tables if each.owner == name), None)
@@ -198,7 +213,7 @@ def _find_members(name: str, tables: list[_Table], population: Population) -> No
             raise _no_column(long, name, next(link for link in plate.links if link not in long.members))
     for table in sorted(tables, key=lambda each: each is not own):
         if name in table.keys:
-            distinct, codes = _labels(table, name)
+            distinct, codes = labels_in(table, table.keys[name], name)
             for at, label in enumerate(distinct):
                 if str(label) not in places and known:
                     hint = suggestion(str(label), list(places)[:1000])
@@ -225,7 +240,7 @@ def _find_members(name: str, tables: list[_Table], population: Population) -> No
         return
     for link in plate.links:
         parts = [(each, each.members[link]) for each in tables if {name, link} <= each.members.keys()]
-        found = _gathered(parts, name, link, population, population.labels[link])
+        found = gathered(parts, name, link, population, population.labels[link])
         if found is None:
             raise _no_column(own or next(iter(tables), None), name, link)
         if (found == MISSING).any():
@@ -236,12 +251,12 @@ def _find_members(name: str, tables: list[_Table], population: Population) -> No
         population.links[name, link] = found
 
 
-def _no_column(table: _Table | None, plate: str, link: str) -> DataError:
+def _no_column(table: LongTable | None, plate: str, link: str) -> DataError:
     place = f"{table.place}: " if table else ""
     return DataError(f"{place}plate {plate!r} links to {link!r}, but no column has that name. Add one.")
 
 
-def _check_unique(table: _Table, plate: str, labels: list[Hashable]) -> None:
+def _check_unique(table: LongTable, plate: str, labels: list[Hashable]) -> None:
     members = table.members[plate]
     if (counts := np.bincount(members)).max() > 1:
         first, second = np.flatnonzero(members == counts.argmax())[:2]
@@ -251,7 +266,7 @@ def _check_unique(table: _Table, plate: str, labels: list[Hashable]) -> None:
         )
 
 
-def _combine(name: str, tables: list[_Table], population: Population) -> None:
+def _combine(name: str, tables: list[LongTable], population: Population) -> None:
     """Where no data has a plate's members, there are some for each combination of those that it links to."""
     links, _, each = population.plates.plates[name]
     is_keyless = any(table.owner is None for table in tables) and each == 1
@@ -271,7 +286,7 @@ def _combine(name: str, tables: list[_Table], population: Population) -> None:
         population.links[name, link] = found
 
 
-def _gather_node(name: str, tables: list[_Table], population: Population) -> None:
+def _gather_node(name: str, tables: list[LongTable], population: Population) -> None:
     plates, parts = population.plates, []
     plate = plates.home[name]
     for table in (each for each in tables if name in each.values):
@@ -286,12 +301,16 @@ def _gather_node(name: str, tables: list[_Table], population: Population) -> Non
                 )
             table.members[plate] = population.of(below, plate)[table.members[below]]
         parts.append((table, table.values[name]))
-    if (found := _gathered(parts, plate, name, population)) is not None:
+    if (found := gathered(parts, plate, name, population)) is not None:
         population.columns[name] = found
 
 
-def _gathered(
-    parts: list[tuple[_Table, np.ndarray]], plate: str, name: str, population: Population, labels: Any = None
+def gathered(
+    parts: list[tuple[LongTable, np.ndarray]],
+    plate: str,
+    name: str,
+    population: Population,
+    labels: Any = None,
 ) -> np.ndarray | None:
     """One value for each member of `plate`, from the rows that give one. They must agree."""
     if not parts:

@@ -1,0 +1,1 @@
+"""Long tables as data for a model with plates."""
