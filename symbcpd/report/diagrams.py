@@ -102,9 +102,7 @@ def _in_plates(network: Network, labels: dict[str, str], widths: dict[str, float
         _same_step(boxes[each], boxes[name], rows) for name in boxes for each in parents_of(network, name)
     ]
     for name, node in network.nodes.items():
-        for parent in dict.fromkeys(
-            each.name for each in node.parents if each.lag and not node.static
-        ):
+        for parent in dict.fromkeys(each.name for each in node.parents if each.lag and not node.static):
             lags = [each.lag for each in node.parents if each.lag and each.name == parent]
             arrows.append(_lagged(boxes[parent], boxes[name], lags))
     height = 2 * (margin + BOX_HEIGHT) + (len(rows) - 1) * _LAYER

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -81,7 +81,7 @@ class PlateFit(Fit):
         seen = (
             ~is_missing(each).reshape(len(each), -1).all(axis=1) for name, each in columns if nodes[name].cpd
         )
-        return self.dimension * math.log(max([1, *map(np.count_nonzero, seen)])) - 2 * self.loglik
+        return self.dimension * math.log(max([1, *(int(each.sum()) for each in seen)])) - 2 * self.loglik
 
     @property
     def updates(self) -> dict[Any, Any]:
@@ -103,7 +103,7 @@ def _plain(arrays: Mapping[str, Any]) -> dict[str, Any]:
     return {name: array if np.ndim(array) else float(array) for name, array in arrays.items()}
 
 
-def _tied(model: Model, fixed: tuple[str, ...]) -> Model:
+def _tied(model: Model, fixed: Collection[str]) -> Model:
     """The model with a parameter such as "S.cpd" in place of each table of numbers that is fitted."""
     layout, changed = model.to_dict(), False
     ParameterisedNetwork(model.network, fixed, ())  # checks `fixed`

@@ -1,6 +1,6 @@
 """`PlateModel`: what `load` and `Model.from_dict` give for a model with `[plates]`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from types import MappingProxyType
@@ -102,7 +102,7 @@ class PlateModel(Model):
             raise Error("`lengths` has no meaning with plates. Tell the groups apart by a plate's column.")
         if isinstance(data, int):
             raise Error("a number cannot say what the members of a plate are. Give a table, or nothing.")
-        if self.dynamic or len(self.network.nodes) > len(self.network.plates.classes["nodes"]):
+        if self.dynamic:
             from symbcpd.formats.plates.series import read_series
 
             return read_series(self.network, data, None if observed is None else names_of(observed))
@@ -148,7 +148,7 @@ class PlateModel(Model):
 
         A member that is just a row of a table has its position for a label. A dynamic model stays dynamic.
         """
-        return self._ground(self._read(rows)[0])
+        return self._ground(self._read(rows, ())[0])
 
     def loglik(self, data: Any, lengths: Any = None, **options: Any) -> Any:
         """log p(data), with a `guarantee` and a `stderr`. A static model takes the options of `query`."""
@@ -172,7 +172,7 @@ class PlateModel(Model):
         from symbcpd.api.plates.queries import query
 
         _check_options(options, _QUERYING)
-        for name in (nodes := list(nodes)):
+        for name in (nodes := list(nodes) if isinstance(nodes, Iterable) else [nodes]):
             if name not in self.nodes:
                 raise ModelError(
                     f"the model has no node {name!r:.80}.{suggestion(str(name), self.nodes)} Use one of "

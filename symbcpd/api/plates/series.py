@@ -28,6 +28,9 @@ class PlatePosterior(Posterior):
         vars(found).update(vars(ground), _population=population, _are_apart=are_apart)
         return found
 
+    def _by_step(self) -> Any:
+        return {name: Posterior.__getitem__(self, name) for name in self}
+
     def __getitem__(self, name: str) -> Any:
         population = self._population
         if not (isinstance(name, str) and population.plates.home.get(name)):

@@ -38,6 +38,7 @@ class LongTable:
     values: dict[str, np.ndarray] = field(default_factory=dict)
     members: dict[str, np.ndarray] = field(default_factory=dict)  # by plate, the member of each row
     rows: int = 0
+    others: tuple[Hashable, ...] = ()  # the headers that name no plate
 
     def row(self, position: Any) -> str:
         return name_row(int(position), self.cells.lines)
@@ -80,6 +81,12 @@ def read_tables(network: Network, data: Any, observed: Iterable[str] | None) -> 
     for table in tables:
         with located(table.place):
             _read_columns(table, network.plates, Network(nodes), wanted)
+    if observed is None and all(nodes[name].input for table in tables for name in table.values):
+        for table in (each for each in tables if len(each.others) > len(each.values)):
+            raise DataError(
+                f"{table.place}: none of the columns {listing(table.others)} is a random node. Name them "
+                f"after the nodes that they observe, among {listing(nodes)}."
+            )
     return tables
 
 
@@ -141,11 +148,12 @@ def _read_columns(table: LongTable, plates: Plates, network: Network, wanted: se
         if len(alike) > 1:
             raise DataError(f"the columns {listing(alike)} both name the members of {plate!r}. Keep one.")
         table.keys |= {plate: alike[0]} if alike else {}
-    others = tuple(each for each in cells.headers if each not in table.keys.values())
+    table.others = others = tuple(each for each in cells.headers if each not in table.keys.values())
     for header, plate in product(others, plates.plates):
         if is_sequence(header) and header not in network.nodes:
             raise DataError(f"the column {header!r} has no meaning with plates. Make it a plate, or drop it.")
-        if plate not in table.keys and header not in network.nodes and nearly(str(header), plate):
+        is_lacking = plate not in table.keys and any(plate in each.links for each in plates.plates.values())
+        if is_lacking and header not in network.nodes and nearly(str(header), plate):
             raise DataError(f"the column {header!r} is nearly the plate {plate!r}. Rename it, or drop it.")
     matcher = HeaderMatcher({name: node.size for name, node in network.nodes.items()}, set(), settled=False)
     absent = matcher.unnamed(others)
@@ -205,11 +213,12 @@ def find_members(name: str, tables: list[LongTable], population: Population) -> 
     labels: list[Hashable] = list(plate.members or ())
     places = {str(label): at for at, label in enumerate(labels)}
     known = "its `members` in the model" if labels else ""
-    if own is None and not labels and not any(name in each.links for each in plates.plates.values()):
+    if own is None and not any(name in each.links for each in plates.plates.values()):
         long = next((each for each in tables if each.owner is None and name not in each.keys), None)
+        has_nodes = long and any(plates.home[each] == name for each in long.values)
         if long and all(link in long.members for link in plate.links):
-            own = long
-        elif long and any(plates.home[each] == name for each in long.values):
+            own = long if has_nodes or not labels else None
+        elif long and has_nodes:
             raise _no_column(long, name, next(link for link in plate.links if link not in long.members))
     for table in sorted(tables, key=lambda each: each is not own):
         if name in table.keys:

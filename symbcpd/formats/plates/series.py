@@ -40,7 +40,9 @@ def read_series(
             if plate not in table.members:
                 raise DataError(f"{table.place}: it has {name!r}, but no column {plate!r}. Add one.")
             key, labels = plate or "the data", population.labels.get(plate, [""])
-            cells = [f"{label} at step {at}".strip() for label in labels for at in range(count)]
+            cells: list[Hashable] = [
+                f"{label} at step {at}".strip() for label in labels for at in range(count)
+            ]
             part = LongTable(
                 table.place, None, table.cells, members={key: table.members[plate] * count + steps}
             )

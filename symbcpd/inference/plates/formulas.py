@@ -65,7 +65,8 @@ class Setting:
         """Each joint state of a node and its finite parents, its distribution, and the members it may fit."""
         cpd: Any = node.cpd
         finite, plate = [*cpd.finite, *[node] * bool(node.states)], self.home(node.name)
-        if math.prod(shape := [len(each.states) for each in finite]) > MAX_CASES:
+        shape: list[int] = [len(each.coordinates) for each in finite]
+        if math.prod(shape) > MAX_CASES:
             raise NeedsGrounding(f"the table of {node.name!r} has over {MAX_CASES:,} entries")
         seen = [each.name for each in finite if each.name not in hidden]
         columns = {name: self.columns[name][self.linked(plate, name)[members]] for name in seen}

@@ -113,7 +113,8 @@ class NestedPlates:
             found = formulas(values)[:, 0]
             if not (found[:, 1].all() and (found[:, 0] < np.inf).all()):
                 raise NeedsGrounding(f"an argument of {name!r} is not valid, or it has a point mass")
-            logs[formulas.members, *(states[each] for each in factor.scope)] = found[:, 0]
+            place: Any = formulas.members, *(states[each] for each in factor.scope)
+            logs[place] = found[:, 0]
         if name in self._sizes and (seen := self._setting.columns.get(name)) is not None:
             excluded = (seen[:, None] >= 0) & (seen[:, None] != np.arange(self._sizes[name]))
             logs = np.where(

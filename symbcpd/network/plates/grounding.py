@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from symbcpd.errors import LimitError
-from symbcpd.network.cpds import MAX_ENTRIES, Cpd
+from symbcpd.network.cpds import Cpd
 from symbcpd.network.entries import EntryReader
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.layout import Layout, plain
@@ -21,6 +21,7 @@ from symbcpd.symbolic.parser import SyntaxTree
 from symbcpd.symbolic.reader import lagged_name
 from symbcpd.symbolic.trees import call, joined, number, substituted
 
+MAX_ROWS = 2**16
 _AWKWARD = re.compile(r"^\s*t\s*($|[-+−])|[]`['\\]")  # labels that would read as a lag, or end a name
 
 
@@ -48,7 +49,7 @@ def grounded(network: Network, population: Population) -> Layout:
             f"that makes {size:,} nodes, past the limit of {MAX_NODES:,}. Unroll fewer rows, or give the "
             "data to `loglik`, `query` or `fit`."
         )
-    plates, parameters, nodes = population.plates, {}, {}
+    plates, parameters, nodes = population.plates, {}, dict[str, Any]()
     grounder = _Grounder(network, population)
     for name, given in plates.classes["parameters"].items():
         if name not in plates.own_values:
@@ -108,6 +109,15 @@ class _Grounder:
             for parent in (each for each in parents if each.name in aggregates):
                 values[parent.label] = self._aggregate(parent, member, read)
             read = {label: each for label, each in read.items() if label not in own.values()}
+            finite = [len(each.states) for each in read.values() if each.states]
+            if (
+                finite
+                and math.prod(finite) * math.prod(len(each.states or [0]) for each in direct) > MAX_ROWS
+            ):
+                raise LimitError(
+                    f"node {name!r} aggregates {len(finite):,} finite nodes, so its ground table has over "
+                    f"{MAX_ROWS:,} rows, the limit. Observe all of those classes, or use fewer members."
+                )
             found[name] = given | ({"parents": [*read, *own.values()]} if parents else {})
             for key in frames:
                 written = each_formula(rows.get(key) or given[key], partial(substituted, values=values))
@@ -115,14 +125,7 @@ class _Grounder:
                     axes = [
                         each for each in read.values() if key == "cpd" or (key == "initial" and not each.lag)
                     ]
-                    if (copies := math.prod(len(each.states or [0]) for each in axes)) * len(
-                        written
-                    ) > MAX_ENTRIES:
-                        raise LimitError(
-                            f"node {name!r} aggregates {len(axes)} nodes, which makes a table past the limit "
-                            f"of {MAX_ENTRIES:,} entries. Observe them, or give it fewer members."
-                        )
-                    written = written * copies
+                    written = written * math.prod(len(each.states or [0]) for each in axes)
                 found[name][key] = written
         return found
 

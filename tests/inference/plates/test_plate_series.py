@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import symbcpd as sc
 from symbcpd.cli.main import main
@@ -108,3 +109,18 @@ def test_members_that_share_nothing_run_as_sequences():
     assert found["Ill"].members[-2:] == ["b99", "a99"]
     assert found["Ill"].probabilities[:, -2] == pytest.approx(wanted["Ill[b]"].probabilities)
     assert cows.predict(many, steps=4, **QUICK)["Test"].probabilities.shape == (4, 200, 2)
+    assert list(found.to_pandas().iloc[-1][["sequence", "step"]]) == ["a99", 2]
+
+
+def test_static_nodes_and_the_step_number_in_a_plate():
+    nodes = {
+        "Own": {"plate": "Plot", "static": True, "cpd": "Normal(0, 1)"},
+        "Weather": {"cpd": "Normal(0, 1)"},
+        "Crop": {"plate": "Plot", "parents": ["Own", "Weather"], "cpd": "Normal(Own + Weather + t/10, 1)"},
+    }
+    plots = sc.Model.from_dict({"plates": {"Plot": {"members": 3}}, "nodes": nodes})
+    table = plots.sample(4, seed=0, **QUICK)
+    plot, step = table["Plot"], table["step"]
+    cov = np.eye(12) + (plot[:, None] == plot) + (step[:, None] == step)
+    wanted = stats.multivariate_normal(step / 10, cov).logpdf(table["Crop"])
+    assert plots.loglik(table, observed="Crop", **QUICK) == pytest.approx(wanted, abs=1e-9)

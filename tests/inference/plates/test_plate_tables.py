@@ -58,6 +58,7 @@ def test_all_forms_of_data_agree(tmp_path):
         (GRADES | {"Score": [1, 2]}, "same number of rows"),
         ({"Student": ["ann"], "Score": [1]}, "plate 'Course' has no members"),
         ({"Student": ["ann"], "Course": [1], "Scroe": [1]}, "Scroe"),
+        ({"Student": ["ann"], "Course": [1], "Rating": [1]}, "none of the columns 'Rating'"),
         ({"Grades": GRADES}, "Did you mean 'Grade'"),
     ],
 )

@@ -336,3 +336,18 @@ def test_correlated_intercepts_and_slopes():
         4,
     )
     assert fit.model.loglik(frame) == pytest.approx(fit.loglik)
+
+
+def test_too_many_hidden_finite_members_in_an_aggregate_are_refused():
+    votes = model(GROUPED, X=("Row", [], [0.5, 0.5], 2), Z=("Group", ["X"], "Normal(sum(X), 1)"))
+    with pytest.raises(sc.LimitError, match="aggregates 30 finite nodes"):
+        votes.loglik({"Group": [0] * 30, "Z": [3] * 30})
+
+
+def test_the_rows_are_the_declared_members_of_a_plate_without_a_column():
+    draws = model(
+        {"Draw": {"members": ["x", "y", "z"]}}, M=("", [], "Normal(0, 1)"), Y=("Draw", ["M"], "Normal(M, 1)")
+    )
+    assert draws.query("M", {"Y": [1, 2, 3]})["M"].mean == pytest.approx(6 / 4)
+    with pytest.raises(sc.DataError, match="no column 'Draw'"):
+        draws.loglik({"Y": [1, 2]})
