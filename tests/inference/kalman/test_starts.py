@@ -56,7 +56,7 @@ def test_arma_as_typed_is_its_dense_gaussian():
         assert np.asarray(gradient[name])[at] == pytest.approx(expected, abs=1e-7)
     static = arma().unroll(9).loglik({f"Y[{at}]": [y[at]] for at in seen}, **FAST)
     assert static == pytest.approx(loglik(**ARMA), abs=1e-10)
-    drawn = arma().sample(4, sequences=20_000, seed=0, **FAST)["Y"].reshape(-1, 4)
+    drawn = arma().sample(4, sequences=20_000, seed=0)["Y"].reshape(-1, 4)
     assert np.allclose(drawn.mean(axis=0), mean[:4], atol=0.05)
     assert np.allclose(np.cov(drawn.T), covariance[:4, :4], atol=0.12)
 
