@@ -342,9 +342,10 @@ class EstimatedPosterior(_Estimated, Posterior):
 
     def __getattr__(self, name: str) -> Any:
         """The grid's `ess` is inf, as it draws nothing; but 0, and `collapsed`, if its error is unknown."""
-        if name not in ("ess", "collapsed") or self.method != "grid" or not len(self):
+        if name not in ("ess", "collapsed") or self.method != "grid":
             return super().__getattr__(name)
-        assert self._answer.accuracy is not None
+        if not (self._answer.accuracy and self._answer.accuracy.nodes):
+            return super().__getattr__(name)
         errors = np.hstack([*self._answer.accuracy.nodes.values()])
         is_unknown = self._as_given(np.isinf(errors).any(axis=1))
         return np.where(is_unknown, 0.0, np.inf) if name == "ess" else is_unknown

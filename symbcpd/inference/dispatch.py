@@ -32,13 +32,14 @@ from symbcpd.network.diffuse import is_diffuse, refuse_diffuse
 from symbcpd.network.graph import Network
 from symbcpd.network.likelihoods import weighed_by
 from symbcpd.network.observations import Observations
-from symbcpd.network.parts import parts_of
+from symbcpd.network.parts import Part, parts_of
 from symbcpd.progress import waiting
 
 if TYPE_CHECKING:
     from symbcpd.inference.nonlinear.method import NonlinearKalman
 
 Targets = tuple[str | tuple[str, ...], ...] | None
+Dispatchers = list[tuple[Part, "Dispatcher"]]
 
 _MOST_CASES_SAMPLED = 20  # each takes up to a few seconds
 _MOST_DENSE = 100  # continuous numbers
@@ -176,8 +177,34 @@ class Dispatcher:
             with suppress(NoGrid):
                 engine = self.estimator(data, EstimateOptions("grid", patience=1))
                 return engine.name, question(engine)
+            if parts := self._memo(self._estimated_parts, tuple(data.columns), data.incomplete):
+                return self._estimate_apart(question, data, options, parts)
         engine = self.estimator(data, options)
         return engine.name, question(engine)
+
+    def _estimated_parts(self, observed: tuple[str, ...], incomplete: frozenset[str]) -> Dispatchers:
+        parts = parts_of(self._network, observed, incomplete, estimated=True)
+        return [(part, Dispatcher(part.network, self._settings)) for part in parts]
+
+    def _estimate_apart(
+        self,
+        question: Callable[[Engine], Any],
+        data: Observations,
+        options: EstimateOptions,
+        parts: Dispatchers,
+    ) -> tuple[str, Any]:
+        """Each part gets its own engine, which may be exact, and its own random numbers."""
+        from symbcpd.inference.core.apart import Apart, FirstThatApplies
+
+        seeds = generator(options.seed).integers(2**52, size=len(parts)).tolist()
+        engines = [
+            FirstThatApplies(partial(own.ask, data=part.share(data), options=options._replace(seed=seed)))
+            for (part, own), seed in zip(parts, seeds, strict=True)
+        ]
+        whole: Any = partial(self.estimator, data, options)
+        apart = Apart(self._network, [part for part, _ in parts], engines, whole, whole)
+        answer = question(apart)
+        return apart.name or whole().name, answer
 
     def exact_engine(
         self, observed: tuple[str, ...], incomplete: frozenset[str] = frozenset(), exact: bool = False

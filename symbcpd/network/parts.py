@@ -26,15 +26,21 @@ class Part(NamedTuple):
         return data._replace(columns=columns, incomplete=data.incomplete.intersection(columns))
 
 
-def parts_of(network: Network, observed: Collection[str], incomplete: Collection[str]) -> list[Part]:
-    """Two or more parts, or none if the network is better solved whole."""
+def parts_of(
+    network: Network, observed: Collection[str], incomplete: Collection[str], estimated: bool = False
+) -> list[Part]:
+    """Two or more parts, or none if the network is better solved whole.
+
+    Where results are `estimated`, any two chains are better apart, since particles fail in many dimensions.
+    """
     nodes = network.nodes
-    known = {name for name in observed if name not in incomplete and nodes[name].prior is None}
+    known = {name for name in observed if nodes[name].input or not (name in incomplete or nodes[name].prior)}
     unknown = [node for name, node in nodes.items() if name not in known]
-    if not network.dynamic or not _is_large(unknown, nodes):
+    if not network.dynamic or not (estimated or _is_large(unknown, nodes)):
         return []
     groups = linked((node.name for node in unknown), _families(network, known))
-    if len(groups) < 2:
+    chains = [group for group in groups if any(nodes[name].reach for name in group)]
+    if len(chains if estimated else groups) < 2:
         return []
     others = {name for name, node in nodes.items() if not node.input}.difference(*groups)
     places, seen = {name: at for at, name in enumerate(nodes)}, set(observed)

@@ -66,3 +66,20 @@ def test_twenty_machines_are_fitted():
     assert np.allclose([fit.values["stay"], *fit.values["mu"]], [0.8, 0, 2, 5], atol=0.15)
     assert fit.loglik == pytest.approx(fit.model.loglik(data))
     assert abs(fit.model.gradient(data)["mu"]).max() < 1e-2
+
+
+@pytest.mark.slow
+def test_chains_with_no_exact_recursion_each_get_a_grid():
+    def counts(names):
+        nodes = {}
+        for x in names:
+            nodes[x] = {"parents": [f"{x}[t-1]"], "initial": "stationary", "cpd": f"Normal({x}[t-1]/2, 1)"}
+            nodes[f"N{x}"] = {"parents": [x], "cpd": f"Poisson(exp({x}))"}
+        return sc.Model.from_dict({"nodes": nodes})
+
+    data = {"NA": [0, 3, 1], "NB": [5, 2, 0], "NC": [1, 1, 7]}
+    alone = [counts(x).smooth({f"N{x}": data[f"N{x}"]}) for x in "ABC"]
+    found = counts("ABC").smooth(data)
+    assert (found.method, found.guarantee) == ("grid", "estimated") and found.stderr < 1e-4
+    assert found.loglik == pytest.approx(sum(each.loglik for each in alone))
+    assert np.allclose(found["B"].mean, alone[1]["B"].mean)

@@ -1,22 +1,24 @@
-"""An exact engine that solves the independent parts of a network apart, each by its own engine."""
+"""An engine that solves the independent parts of a network apart, each by its own engine."""
 
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from functools import reduce
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
 from symbcpd.errors import Error
 from symbcpd.inference.core.description import Read, Recursions
-from symbcpd.inference.core.engine import ExactEngine, OnlineFilter, Seed
-from symbcpd.inference.core.results import Answer, Names, added
+from symbcpd.inference.core.engine import Engine, ExactEngine, OnlineFilter, Seed
+from symbcpd.inference.core.results import Accuracy, Answer, Names, added
 from symbcpd.inference.core.runtime import Arrays
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 from symbcpd.network.parts import Part
 
 _PARTS_DESCRIBED = 3
+_MOST_EXACT = {"forward-backward": 0, "Kalman": 1, "grid": 2}
 
 
 def _joined(network: Network, parts: Iterable[Part], answers: list[Answer]) -> Answer:
@@ -31,11 +33,40 @@ def _joined(network: Network, parts: Iterable[Part], answers: list[Answer]) -> A
         return sum(each() if callable(each) else each for each in logs)
 
     logliks = reduce(added, (answer.logliks for answer in answers))
-    return Answer(total if any(map(callable, logs)) else total(), nodes, withheld, logliks=logliks)
+    accuracy = _accuracy([answer.accuracy for answer in answers if answer.accuracy])
+    return Answer(total if any(map(callable, logs)) else total(), nodes, withheld, accuracy, logliks)
+
+
+def _accuracy(parts: list[Accuracy]) -> Accuracy | None:
+    """The errors of random draws add in squares, and others plainly. The worst part gives the `ess`."""
+    if not parts:
+        return None
+    drawn = [each.facts for each in parts if "ess" in each.facts]
+    stderr = sum(each.facts["stderr"] for each in parts if "ess" not in each.facts)
+    facts = {"stderr": np.asarray(stderr + np.hypot.reduce([0.0, *(each["stderr"] for each in drawn)]))}
+    for name, worst in (("ess", np.min), ("collapsed", np.max)) if drawn else ():
+        facts[name] = worst([each[name] for each in drawn], axis=0)
+    return Accuracy("estimated", facts, {name: x for each in parts for name, x in each.nodes.items()})
+
+
+class FirstThatApplies:
+    """Stands for whichever engine `ask` gives each question to. It has that engine's `name` afterwards."""
+
+    name = ""
+
+    def __init__(self, ask: Callable[[Callable[[Engine], Any]], tuple[str, Any]]) -> None:
+        self._ask = ask
+
+    def __getattr__(self, question: str) -> Callable[..., Any]:
+        def answer(*arguments: Any) -> Any:
+            self.name, found = self._ask(methodcaller(question, *arguments))
+            return found
+
+        return answer
 
 
 class Apart:
-    """`engines` has one for each of `parts`.
+    """`engines` has one for each of `parts`. It is an `ExactEngine` if they all are.
 
     `open_ended` gives the whole network's engine for when any value may be missing, which can join parts.
     `whole` gives the one that takes no parts apart.
@@ -45,13 +76,18 @@ class Apart:
         self,
         network: Network,
         parts: list[Part],
-        engines: list[ExactEngine],
-        open_ended: Callable[[], ExactEngine],
+        engines: list[Any],
+        open_ended: Callable[[], Engine],
         whole: Callable[[], ExactEngine],
     ) -> None:
         self._network, self._parts, self._engines = network, parts, engines
         self._open_ended, self._whole = open_ended, whole
-        self.name = "Kalman" if any(each.name == "Kalman" for each in engines) else engines[0].name
+
+    @property
+    def name(self) -> str:
+        """That of the least exact engine."""
+        names = (each.name for each in self._engines)
+        return max(names, key=lambda name: _MOST_EXACT.get(name, len(_MOST_EXACT)))
 
     def _each(self, data: Observations) -> Iterator[tuple[Part, ExactEngine, Observations]]:
         return (
