@@ -4,13 +4,14 @@ import time
 from contextlib import suppress
 from functools import partial
 
-from flint import arb, fmpq
+import sympy as sp
+from flint import arb
 
 from symbcpd.errors import Error
 from symbcpd.proof.checker import balls
 from symbcpd.proof.checker.facts import NEGATIVE, Facts
 from symbcpd.proof.checker.forms import expression
-from symbcpd.proof.checker.meaning import ClaimEvaluator, assuming, signs_of_difference
+from symbcpd.proof.checker.meaning import ClaimEvaluator, assuming, attempt, signs_of_difference
 from symbcpd.proof.checker.steps import Span
 from symbcpd.proof.checker.terms import BINDERS, Term, Unproved, build, fresh, relation, unshadowed
 from symbcpd.proof.clock import OutOfTime, within
@@ -18,11 +19,9 @@ from symbcpd.proof.search.searcher import Searcher, enclosed
 from symbcpd.proof.search.univariate import Goal
 from symbcpd.quadrature.errors import Deadline, TimeLimitError
 from symbcpd.quadrature.formulas import enclose_integral, enclose_sum
-from symbcpd.symbolic.precision import precision
 from symbcpd.symbolic.reader import parse
 
 _SECONDS_FOR_A_PART = 2.0
-_PLACES = [sign * fmpq(3, 2) ** power * fmpq(1009, 1013) for sign in (1, -1) for power in range(-16, 17)]
 
 
 class Constant:
@@ -50,11 +49,11 @@ class Constant:
         return balls.enclose(self.formula, dict(self.known))
 
     def _enclosed(self, part: Term) -> arb:
-        _check_real(part)
         quadrature = enclose_sum if part.head == "Sum" else enclose_integral
         seconds = max(self.deadline.at - time.monotonic(), 0.01)
         try:
             body, x, lo, hi = (parse(str(each)) for each in part.args)
+            _check_kept(part, body)
             return quadrature(body, x, lo, hi, self.digits, seconds=seconds)
         except TimeLimitError:
             raise
@@ -113,17 +112,35 @@ def _swapped(outer: Span, nested: Term) -> tuple[Span, Term]:
     raise Unproved("quadrature takes one variable, and no rule evaluates the others")
 
 
-def _check_real(part: Term) -> None:
-    """Refuse a body with a root or a logarithm of a negative number, which SymPy might simplify away."""
-    span = Span.of(ClaimEvaluator(), part, Facts())
-    with suppress(Unproved):
-        ClaimEvaluator().value(part.args[0], span.inside)
+def _check_kept(part: Term, body: sp.Expr) -> None:
+    """Refuse a body if SymPy has simplified away a part that may be undefined, as in k/k or exp(log(x)).
+
+    What is left in `body` is checked by the quadrature.
+    """
+    span, anything = Span.of(ClaimEvaluator(), part, Facts()), fresh("u", set(part.walk()))
+    facts, powers = span.inside.copy(anything), body.atoms(sp.Pow)
+    if attempt(part.args[0], facts) is not None:
         return
+
+    def is_kept(factor: sp.Expr) -> bool:
+        if not factor.is_Pow:
+            return factor.is_Rational or body.has(factor)
+        base, exponent = factor.args
+        if exponent.is_integer and not span.whole and base.is_polynomial() and base.expand() != 0:
+            return True  # an integrand may be undefined at finitely many points
+        others = [power.exp for power in powers if power.base == base]
+        return any(
+            (exponent.is_integer or not other.is_integer) and (exponent.is_positive or not other.is_positive)
+            for other in others
+        )
+
     for inner in part.args[0].walk():
-        is_root = inner.head == "Pow" and inner.args[1].is_number and not inner.args[1].is_whole
-        if (is_root or inner.head == "log") and not part.args[0].has("Piecewise"):
-            wrong = Term("And", relation(inner.args[0], "<"), *span.inside.assumed)
-            with precision(64):
-                places = (arb(place.floor() if span.whole else place) for place in _PLACES)
-                if any(balls.truth(wrong, {span.x: place}) for place in places):
-                    raise Unproved(f"{inner!s:.100} is not real in all of the range")
+        if (
+            not inner.args
+            or inner.is_condition
+            or inner.head in ("Add", "Mul", "Piecewise", "floor", "ceiling")
+        ):
+            continue
+        alone = Term(inner.head, *(anything if attempt(arg, facts) is None else arg for arg in inner.args))
+        if attempt(alone, facts) is None and not all(map(is_kept, sp.Mul.make_args(parse(str(inner))))):
+            raise Unproved(f"{inner!s:.100} is not shown to be real in all of the range")

@@ -95,3 +95,19 @@ def test_the_command(capsys, tmp_path):
     assert main(["evaluate", "--assume", "a > 0", r"\int_0^\infty e^{-ax} dx", "-o", path]) == 0
     assert sc.load_proof(path).claim.endswith("== 1/a")
     assert main(["evaluate", "Integral(exp(-a*x^6 + x), (x, -oo, oo))", "--assume", "a > 0"]) == 3
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "Sum((k - 3)/(k - 3)*exp(-k^3), (k, 0, oo))",
+        "Integral(exp(log(x - 1/1000))*exp(-x^3 - x), (x, 0, 1))",
+        "Integral(sin(asin(x))*exp(-x^3 - x), (x, 0, 2))",
+        pytest.param("Integral(((-1)^x)^0*exp(-x^3 - x), (x, 0, 2))", marks=pytest.mark.slow),
+    ],
+)
+def test_a_formula_has_no_digits_if_an_undefined_part_of_it_cancels(formula):
+    try:
+        assert sc.evaluate(formula).value is None
+    except sc.Error as error:
+        assert "undefined" in str(error)
