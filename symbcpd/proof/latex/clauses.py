@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from symbcpd.proof.latex import notation
-from symbcpd.proof.latex.tokens import Token, Tokens, between, split, walk
+from symbcpd.proof.latex.scope import ambiguous
+from symbcpd.proof.latex.tokens import Token, Tokens, between, spelled, split, walk
 
 VERBS = (
     *notation.RELATIONS,
@@ -76,6 +77,8 @@ def clauses_of(tokens: Tokens) -> Iterator[tuple[list[Token], bool]]:
     tokens = [*joined_rows(tokens), Token("mark", ";")]
     for at, token in enumerate(tokens):
         is_gap = token.is_mark(r"\quad") and any(x.is_mark(*_CONTINUING) for x in tokens[at - 1 : at + 2])
+        if token.is_mark(","):
+            _check_shared_bounds([*held, *run], tokens[at + 1 :])
         is_listed = token.is_mark(",") and _continues_list(run, tokens[at + 1 :])
         if is_listed or not (token.is_mark(*_PUNCTUATION) or is_prose(token)):
             run.append(token)
@@ -91,6 +94,17 @@ def clauses_of(tokens: Tokens) -> Iterator[tuple[list[Token], bool]]:
             is_condition |= token.is_mark(r"\forall") or (is_prose(token) and token.text != "and")
     if held:
         yield held[:-1], is_condition
+
+
+def _check_shared_bounds(before: Tokens, rest: Tokens) -> None:
+    """Refuse 0 < p, q < 1, where a comma alone stands between a lower bound and an upper one."""
+    after = split(rest, lambda token: token.is_mark(*_PUNCTUATION) or is_prose(token))[0]
+    low, high = between(before, "<", "<="), between(after, "<", "<=")
+    if len(low) == len(high) == 2 and all([*low, *high]):
+        has_letter = [any(x.kind == "letter" for x in side) for side in (*low, *high)]
+        if has_letter == [False, True, True, False] and low[1][0].kind == high[0][0].kind == "letter":
+            written, fix = f"{spelled(before)}, {spelled(after)}", "Give each name its own bounds."
+            raise ambiguous(written, "both bounds on both names", "one on each", fix)
 
 
 def _continues_list(run: Tokens, rest: Tokens) -> bool:

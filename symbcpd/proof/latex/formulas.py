@@ -243,7 +243,9 @@ class Formula:
             return functions.applied("exp", exponent, self.scope)
         if self.scope.shape(exponent):
             return functions.applied("exp", filled("x*log(b)", x=exponent, b=base), self.scope)
-        is_norm = base[:2] == ("call", "sqrt") and "@" in base.parts[0].marks
+        is_norm = base[:2] == ("call", "sqrt") and any(
+            base.parts[0] == joined(x, "@", x) for x in base.parts[0].parts[-1:]
+        )
         return base.parts[0] if is_norm and written == "2" else SyntaxTree("power", "", (base, exponent))
 
     def _atom(self) -> SyntaxTree:
@@ -293,8 +295,8 @@ class Formula:
     def _barred(self, bar: str, inner: SyntaxTree) -> SyntaxTree:
         if bar == "|":
             return matrices.barred(inner, self.scope)
-        kind = spelled(self.argument()) if self.peek().is_mark("_") and self.take() else ""
-        return matrices.norm(inner, self.scope, kind)
+        kind, above, _ = self.scripts()
+        return self.raised(matrices.norm(inner, self.scope, spelled(kind or ())), above)
 
     def _bracket(self, token: Token) -> SyntaxTree:
         if token.text == "." and token.closing == "|":

@@ -222,7 +222,7 @@ def _closed_call(formula: "Formula", token: Token, scripts: "Scripts", start: in
     below, above, primes = scripts
     if above and len(above) == 1 and above[0].opens("(") and name.lower() == "psi":
         below, above = above[0].parts, None
-    key = ("B" if name == "Beta" else name, "n" if below else "'" * primes, len(runs))
+    key = ("B" if name == "Beta" else name, "n" * bool(below) + "'" * primes, len(runs))
     is_product = len(runs) == 1 and (not is_free or (name in scope.bare and not below))
     if key in _LETTERS and (not is_product or name in ("Gamma", "Phi")) and not scope.shape(trees.name(name)):
         if spelled(above or ()) == "-1":

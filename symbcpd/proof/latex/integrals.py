@@ -81,6 +81,10 @@ def integral(formula: "Formula", count: int, scripts: "Scripts") -> SyntaxTree:
     below = scripts.below or ()
     if formula.peek().is_mark(r"\dots"):
         below, scripts = _repeated(formula, scripts)
+    if sides := _box(below):
+        if count not in (1, len(sides)):
+            raise FormulaError(f"{spelled(below):.60} does not fit {count} integral signs. Match them.")
+        count = len(sides)
     if count == 1 and spelled(below).replace("{", "").replace("}", "") in ("R^2", "R^3"):
         count = len(list(_differentials(tokens, formula.at))[: int(spelled(below).rstrip("}")[-1])]) or 1
     stop: int | None = None
@@ -96,8 +100,8 @@ def integral(formula: "Formula", count: int, scripts: "Scripts") -> SyntaxTree:
             rest = (*parts[: found.start], *parts[found.stop :])
             tokens[found.fraction] = tokens[found.fraction]._replace(parts=rest or (_ONE,))
     variables = [formula.bound_name(found.variable) for found in taken]
-    pairs = zip(variables, taken, strict=True)
-    spans = [_span(formula, variable, found, scripts, count) for variable, found in pairs]
+    limits = [scripts._replace(below=side) for side in sides] or [scripts] * count
+    spans = [_span(formula, *each, count) for each in zip(variables, taken, limits, strict=True)]
     is_bounded = stop is not None and stop > formula.at
     if not is_bounded and not formula.sees_factor():
         tokens.insert(formula.at, _ONE)
@@ -111,6 +115,8 @@ def integral(formula: "Formula", count: int, scripts: "Scripts") -> SyntaxTree:
             formula.at = max(formula.at, stop)
         else:
             body = formula.term()
+    if formula.at < len(tokens) and _differential_at(tokens, formula.at) and not scope.is_variable("d"):
+        raise FormulaError(r"there are more differentials than integrals. Give each its \int.")
     scope.integrated += variables
     scope.unlimited += [] if below else variables
     for variable, span in zip(variables, spans, strict=True):
@@ -139,6 +145,17 @@ def integral(formula: "Formula", count: int, scripts: "Scripts") -> SyntaxTree:
     whole = call("Integral", *(body.parts if body[:2] == ("call", "Integral") else [body]), *spans)
     scope.unclosed += [] if is_bounded else [whole]
     return whole
+
+
+def _box(below: Tokens) -> list[Tokens]:
+    r"""The intervals of a range such as [0, 1] \times [0, 2] or [0, 1]^2; none for any other."""
+    sides: list[Tokens] = []
+    for side, *power in (between(run, "^") for run in between(below, "*")):
+        times = spelled(power[0]).strip("{}") if power else "1"
+        if len(side) != 1 or len(between(side[0].parts, ",")) != 2 or times not in ("1", "2", "3"):
+            return []
+        sides += [side] * int(times)
+    return sides
 
 
 def _repeated(formula: "Formula", scripts: "Scripts") -> tuple[Tokens, "Scripts"]:
@@ -215,7 +232,7 @@ def _span(
     below = between(below, "=", r"\in")[-1]
     if below and above:
         return listing(variable, formula.read(below), formula.read(above))
-    if len(below) in (1, 3) and below[0].opens("[", "(") and len(ends := between(below[0].parts, ",")) == 2:
+    if len(below) == 1 and below[0].opens("[", "(") and len(ends := between(below[0].parts, ",")) == 2:
         return listing(variable, *map(formula.read, ends))
     head, rest = below[0] if below else Token("set", "R"), formula.inner(below[1:]).scripts()
     if head[:2] == ("set", "R") and spelled(rest.below or rest.above or ()) in ("+", ">0", ">=0", "++"):

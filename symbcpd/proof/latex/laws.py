@@ -115,6 +115,8 @@ def _law(formula: "Formula", head: Token, inside: Tokens, variable: SyntaxTree |
         return call(family, first, second)
     if scope.shape(second):
         return call("MultivariateNormal", first, second)
+    if any(map(scope.shape, filter(None, [first, variable]))):
+        matrices.check_declared([second], scope)
     if second.text.partition("_")[0] in ("sigma", "s", "sd"):
         raise ambiguous(
             written, f"the variance {second.text}", f"the sd {second.text}", "Write the variance."
@@ -136,6 +138,8 @@ def expectation(formula: "Formula", name: str, below: Tokens | None, inside: Tok
         laws = {formula.read([x._replace(is_bold=False) for x in halves[0]]).text: law(formula, below)}
     elif below and (named := scope.named_laws.get(below[0].text)) and below[0].text in scope.functions:
         laws = {formula.bound_name(scope.functions[below[0].text][0]).text: named}
+    elif below and (named := scope.named_laws.get(below[0].text)):
+        laws = dict.fromkeys(laws, named)
     with scope.binding({key: value_shape(found, scope.shapes) for key, found in laws.items()}):
         body = formula.read(inside)
         is_array = bool(scope.shape(body))

@@ -51,7 +51,7 @@ def added(terms: Sequence[SyntaxTree], marks: Sequence[str], scope: Scope) -> Sy
 def product(factors: Sequence[SyntaxTree], scope: Scope) -> SyntaxTree:
     """Factors side by side: numbers multiply, and arrays make matrix products in their order."""
     if any(len(scope.shape(factor)) == 2 for factor in factors):
-        _check_declared(factors, scope)
+        check_declared(factors, scope)
     numbers: list[SyntaxTree] = []
     chain: SyntaxTree | None = None
     for factor in factors:
@@ -65,13 +65,13 @@ def product(factors: Sequence[SyntaxTree], scope: Scope) -> SyntaxTree:
     return transposed(whole, scope) if chain and is_row(chain, scope) else whole
 
 
-def _check_declared(factors: Sequence[SyntaxTree], scope: Scope) -> None:
-    """A capital beside a matrix is more likely one itself, whose declaration was forgotten."""
+def check_declared(factors: Sequence[SyntaxTree], scope: Scope) -> None:
+    """A capital beside an array is more likely one itself, whose declaration was forgotten."""
     for factor in factors:
         base = factor.parts[0] if factor.kind == "power" else factor
         if base.kind == "name" and base.text[0].isupper() and not scope.is_variable(base.text):
             fix = "Declare the matrix, or assume something of the number."
-            raise ambiguous(f"{base.text} beside a matrix", "a matrix", "a number", fix)
+            raise ambiguous(f"{base.text} beside an array", "a matrix", "a number", fix)
 
 
 def _matrix_product(left: SyntaxTree, right: SyntaxTree, scope: Scope) -> SyntaxTree:

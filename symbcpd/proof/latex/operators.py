@@ -99,17 +99,27 @@ def _ranged(formula: "Formula", name: str, below: Tokens, above: Tokens | None, 
     indices = [formula.bound_name(run) for run in runs]
     with scope.binding({index.text: () for index in indices}, (lo, hi)):
         body = _product_body(formula, indices, start) if name == "Product" else formula.signed()
-    for end in (lo, hi):  # A letter that ends a sum is a whole number, which goes without saying.
-        is_size = any(end in shape for shape in scope.shapes.values())
-        if trees.is_variable(end) and end.text not in scope.bound and not is_size:
-            is_new = end.text not in scope.assumed and lo.kind == "number"
-            scope.assume([call("integer", end), *[filled("n >= lo", n=end, lo=lo)] * is_new])
+    _assume_whole(lo, hi, scope)
     for index in reversed(indices):
         shifted = _counted_from_zero(body, index) if lo == number(1) else None
         body = call(
             name, shifted or body, listing(index, *(number(0), less_one(hi)) if shifted else (lo, hi))
         )
     return body
+
+
+def _assume_whole(lo: SyntaxTree, hi: SyntaxTree, scope: Scope) -> None:
+    """A letter in an end such as n or 2n - 1 is a whole number, which goes without saying."""
+    sizes = {name for shape in scope.shapes.values() for size in shape for name in free_names(size)}
+    for end in (lo, hi):
+        parts = list(trees.walk(end))
+        if all(
+            x.kind in ("name", "number", "sum", "product", "negative") and "/" not in x.marks for x in parts
+        ):
+            letters = sorted(free_names(end) - sizes - set(scope.bound))
+            is_new = letters and not free_names(end) & {*scope.assumed, *scope.bound} and lo.kind == "number"
+            least = filled("n >= lo", n=end, lo=lo if trees.is_variable(end) else less_one(lo))
+            scope.assume([*(call("integer", trees.name(x)) for x in letters), *[least] * bool(is_new)])
 
 
 def _counted_from_zero(body: SyntaxTree, index: SyntaxTree) -> SyntaxTree | None:
@@ -205,7 +215,13 @@ def _derivative(formula: "Formula") -> SyntaxTree | None:
         runs: list[Tokens] = [[*below, *([Token("mark", "^"), *above] if above else [])]]
     else:
         top, runs = formula.peek(1).parts, derivative_variables(formula.peek(2).parts)
-        if not (formula.peek().is_mark(r"\frac") and top and is_d(top[0]) and runs):
+        if not (formula.peek().is_mark(r"\frac") and top and is_d(top[0])):
+            return None
+        bottom = formula.peek(2).parts
+        is_in_function = len(bottom) > 2 and is_d(bottom[0]) and bottom[1].kind == "word"
+        if not runs and is_in_function and not formula.scope.is_variable("d"):
+            raise FormulaError(f"{spelled(bottom[1:]):.40} is no variable. Differentiate in one.")
+        if not runs:
             return None
         has_order = len(top) > 2 and top[1].is_mark("^")
         order = spelled(top[2].parts or top[2:3]) if has_order else "1"
