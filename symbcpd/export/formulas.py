@@ -57,7 +57,9 @@ class FormulaLibrary:
             with suppress(FormulaError):
                 text = write(formula, names).replace("`", "")
                 lines.append(f" {prefix}{'' if self.layout == 0 else [at]} = {text}")
-        if self.formulas.plain(careful=False).holds is not sp.true:
+        if any(
+            self.formulas.plain(False, each == "jacobian").holds is not sp.true for each in self.functions
+        ):
             lines += ["", _RANGE_TESTS]
         title = f"A function of {', '.join(self.arguments.names) or 'no arguments'}"
         return [f"{title:.200}", "", f"{MARK}.", *[""] * bool(lines), *lines]

@@ -33,7 +33,13 @@ class LogLikelihoods:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         values = self.values.detach().cpu().double() if hasattr(self.values, "detach") else self.values
-        return np.asarray(values, dtype)
+        try:
+            return np.asarray(values, dtype)
+        except ValueError:
+            raise DataError(
+                "its log-likelihoods are no array of shape (steps, states). "
+                "For several sequences, join their rows and add lengths=."
+            ) from None
 
 
 def weighed_by(variable: Variable) -> Variable | None:

@@ -83,6 +83,7 @@ def test_the_call_is_that_of_sympy(args, expr, calls, backend):
 
 
 def test_text_names_and_constants():
+    assert sc.lambdify(x, 2 * x, "numpy", cse=False, dummify=True, docstring_limit=0)(3) == 6
     f = sc.lambdify("x, rate", ["rate*exp(-rate*x)", "[1, x^2]", 2.5])
     assert f.arguments == tuple(inspect.signature(f).parameters) == ("x", "rate")
     same(f(rate=2, x=Fraction(1, 2)), [2 / math.e, [1, 0.25], 2.5])
@@ -118,6 +119,8 @@ HARD = [
     (sp.atan(sp.sinh(x)), [-400, 1, 800]),
     (sp.asinh(-sp.exp(x)), [1, 400, 800]),
     (sp.atan2(sp.exp(x), x * sp.cosh(x)), [1, 400, 800]),
+    (sp.sin(3 * x) / x, [1e-9, 3e-4, 2]),
+    (sp.sinh(x) / x, [1e-9, 9e-4, 2]),
     (sp.digamma(x), [-3 + 1e-9, 2.5]),
 ]
 

@@ -151,6 +151,7 @@ def test_the_library_takes_supplied_log_likelihoods():
         (lambda: CHAIN.loglik({"S": sc.LogLikelihoods(LOGS[:, :2])}), r"shape \(steps, 3\)"),
         (lambda: CHAIN.loglik({"S": sc.LogLikelihoods([[0, 0, 0], [0, np.nan, 0]])}), "row 2.*is nan"),
         (lambda: CHAIN.filter({"S": sc.LogLikelihoods([[-np.inf, -np.inf, 0]])}), "row 1.*impossible given"),
+        (lambda: CHAIN.loglik({"S": sc.LogLikelihoods([LOGS, LOGS[:2]])}), "join their rows"),
         (lambda: LEVEL.loglik({"X": sc.LogLikelihoods(LOGS)}), "for a finite node"),
         (lambda: CHAIN.loglik({"S": sc.LogLikelihoods(LOGS)}, particles=10), "need the exact recursion"),
         (lambda: CHAIN.compile().stream().update({"S": sc.LogLikelihoods(LOGS[0])}), "likelihoods="),

@@ -25,7 +25,7 @@ from symbcpd.network.cpds import Cpd
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.linear_gaussian import affine, rows_of
 from symbcpd.network.variables import Parameter, Variable, counting
-from symbcpd.symbolic.floats.stable_forms import within_range
+from symbcpd.symbolic.floats.stable_forms import stable
 from symbcpd.symbolic.numbers import substitute, symbolic
 
 MAX_SCALARS = 200
@@ -305,7 +305,7 @@ class _Builder:
             found = [np.full(shape, _ZERO, object) for shape in shapes]
             means, found[2][:] = moments_of(row)
             for at, term in ((at, term) for at, mean in enumerate(means) for term in sp.Add.make_args(mean)):
-                for symbol, part in (affine(term, hidden.keys()) or {None: within_range(term)}).items():
+                for symbol, part in (affine(term, hidden.keys()) or {None: stable(term)}).items():
                     found[symbol is None][(at,) if symbol is None else (at, hidden[symbol])] += part
             # A negative sd would go unseen in its square.
             for relation, *_ in data_conditions(row, set(data), digits=None):

@@ -14,7 +14,7 @@ from sympy.codegen.cfunctions import expm1
 from symbcpd.kernels.ir.tensors import Entry, Where, where
 from symbcpd.symbolic.constants import unevaluated
 from symbcpd.symbolic.floats.identities import Expm1
-from symbcpd.symbolic.floats.operations import Held, IfNegative, IfSmall, LogAddExp, LogErfc, XLogY
+from symbcpd.symbolic.floats.operations import Held, IfNegative, IfSmall, LogAddExp, LogErfc, Ratio, XLogY
 from symbcpd.symbolic.floats.special import LogPhi, Slope
 from symbcpd.symbolic.floats.stable_forms import is_steep
 from symbcpd.symbolic.functions import IfLess, Phi, entry_of
@@ -81,7 +81,8 @@ class Differentiator:
         found = self._chained(links, isinstance(expr, _WITH_INFINITE_SLOPES) and not _is_whole_power(expr))
         if len(links) == 1 and _levels_off(expr) and any(map(is_steep, expr.args)):
             # The outer derivative underflows faster than the inner one overflows, as in exp(-exp(x)).
-            flat = {key: self.unless_zero(links[0][0], each) for key, each in found.items()}
+            outer = Ratio(links[0][0], 1)  # or SymPy would know that it is never 0
+            flat = {key: self.unless_zero(outer, each) for key, each in found.items()}
             self._switched.update(flat[key] for key, each in found.items() if each in self._switched)
             return flat
         return found
@@ -136,6 +137,8 @@ def _links(expr: sp.Expr, moves: Callable[[sp.Expr], object]) -> list[Link]:
         return [(part, expr.fdiff(at)) for at, part in enumerate(args, 1) if moves(part)]
     if expr.is_Pow:
         base, power = args
+        if isinstance(base, sp.cosh) and not moves(power):  # as in tanh's derivative; sinh would overflow
+            return [(base.args[0], power * expr * sp.tanh(base.args[0]))]
         in_base = [(base, power * base ** (power - 1))] if moves(base) else []
         return in_base + ([(power, _in_exponent(base, power, expr))] if moves(power) else [])
     general, parts = generalised(expr)

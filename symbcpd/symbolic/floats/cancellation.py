@@ -89,7 +89,7 @@ def by_parts(expr: sp.Basic, rewrite: Callable[[Any], sp.Basic] = without_cancel
 
 
 def _quotient(expr: sp.Expr) -> sp.Expr:
-    """With expm1(a x)/a, log1p(a x)/a or (x - sin(x))/x^3 as one series, where its derivative cancels."""
+    """With expm1(a x)/a, sin(a x)/a or (x - sin(x))/x^3 as one series, where its derivative cancels."""
     factors = sp.Mul.make_args(expr)
     divisors = {each.base for each in factors if each.is_Pow and each.exp.is_negative}
     for choice in (each for each in factors if isinstance(each, IfSmall) and each.args[2].has(Polynomial)):

@@ -106,6 +106,8 @@ NEAR_ONE: dict[type, Callable[[sp.Expr], sp.Expr]] = {
 OVER_ARGUMENT = {
     Expm1: [sp.Rational(1, factorial(n)) for n in range(1, 7)],
     log1p: [sp.Rational((-1) ** (n + 1), n) for n in range(1, 7)],
+    sp.sin: [sp.Rational(n % 2 * (-1) ** (n // 2), factorial(n)) for n in range(1, 8)],
+    sp.sinh: [sp.Rational(n % 2, factorial(n)) for n in range(1, 8)],
 }
 """The Taylor coefficients of f(x)/x."""
 

@@ -206,3 +206,16 @@ def test_the_command_line_says_that_it_is_an_estimate(tmp_path, capsys):
     printed = capsys.readouterr()
     close(float(printed.out), -(math.log(2 * math.pi * 17) + 1 / 17) / 2)
     assert "estimate" in printed.err
+
+
+@pytest.mark.parametrize(
+    "term, start, limit, in_b",
+    [("tanh(b*X)", 800, 1, 0), ("exp(-exp(b*X))", 800, 0, 0), ("sin(b*X)/X", 0, 2, 1)],
+)
+def test_a_mean_at_its_limit_has_the_slopes_of_that_limit(term, start, limit, in_b):
+    hidden = {"parents": ["X[t-1]"], "initial": f"Normal({start}, 1)", "cpd": "Normal(X[t-1], 1)"}
+    nodes = {"X": hidden, "Y": {"parents": ["X"], "cpd": f"Normal(X + {term}, 1)"}}
+    kernel = sc.Model.from_dict({"parameters": {"b": 2}, "nodes": nodes}).compile(["Y"], method="ekf")
+    data, error = {"Y": [start + 5]}, 5 - limit
+    close(kernel.loglik(data), -(math.log(4 * math.pi) + error**2 / 2) / 2)
+    close(kernel.gradient(data)["b"], in_b * error / 2)
