@@ -189,7 +189,7 @@ def test_names_follow_the_assumptions():
         (r"AB = BA, \quad A \in \R^{n \times n}", "a matrix", "a number"),
         (r"A^{T} B^{T} = (AB)^{T}", "a transpose", "a power"),
         (r"pq < 1, \quad 0 < p, q < 1", "both bounds on both names", "one on each"),
-        (r"$J_0'(2x) = J_0(2x)$", "a function J", "J*(2*x)"),
+        (r"$J_0'(2x) = J_0(2x)$", "a function J", "J*2*x"),
         (r"x^{(2)} = x^2", "a power", "a label"),
         (r"\zeta'(2) = 1", "a function zeta", "zeta*2"),
         (r"\int_0^1 dx\, x + x^2 = 1", "Integral(x + x^2)", "Integral(x) + x^2"),
