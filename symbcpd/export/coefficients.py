@@ -74,7 +74,7 @@ def derive_coefficients(
     ):
         if tensor in logged:
             deriver.block.set(whole(tensor), sp.log(whole(deriver.tensor(logged[tensor]))))
-        else:
+        elif not tensor.content:
             deriver.tensor(known[tensor.name])
     body = deriver.block.statements
     body += prelude
@@ -84,7 +84,8 @@ def derive_coefficients(
     rule = chain_rule(body, arguments, deriver.starts.values(), gradients) if gradients else ChainRule([], [])
     body += rule.kept
     parameters = [*(each.tensor for each in arguments), *deriver.constants]
-    filled = () if prelude else (each.tensor for each in known.values() if each.name in deriver.done)
+    inner = mentioned(prelude)
+    filled = (x.tensor for x in known.values() if x.name in deriver.done and x.tensor not in inner)
     outputs = dict.fromkeys([*needed, *filled, *(each.out.tensor for each in rule.kept)])
     program = Program(name="prepare", parameters=parameters, body=body, outputs=[*(outputs | {FAULT: None})])
     names = _names(known.values())

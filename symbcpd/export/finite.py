@@ -12,6 +12,8 @@ from symbcpd.errors import LimitError
 from symbcpd.export.library import SUMMARIES, Derivation, Features, Output, Routine, Stepper, with_outputs
 from symbcpd.export.noise import NoiseGuards
 from symbcpd.export.single import compensated, in_single
+from symbcpd.export.wide import WideTerms
+from symbcpd.inference.core.factors import DensityTerm
 from symbcpd.inference.core.problem import Situation, axis_of, column_of
 from symbcpd.inference.discrete.description import recursions
 from symbcpd.inference.discrete.fallbacks import semirings_for
@@ -66,10 +68,11 @@ def finite_recursions(network: Network, observed: tuple[str, ...], features: Fea
     wanted = tuple(((each.name, 0),) for each in hidden)
     problem = _allowing_missing(network, Situation(observed, wanted=wanted, derived=True))
     plan, scopes = problem.plan, tuple((axis_of(node),) for node in hidden)
-    ranked = _may_have_atoms(problem)
+    wide = WideTerms(problem)
+    ranked = _may_have_atoms(problem, wide.terms)
     # Logs in two parts would make the code a third longer, for an outlier of ten thousand sd.
-    noise = NoiseGuards(problem)
-    guards: dict[str, Any] = {"guarded": noise.guarded, "guard": noise.guard}
+    noise = NoiseGuards(problem, looped=wide.terms)
+    guards: dict[str, Any] = {"guarded": noise.guarded, "guard": noise.guard, "looped": wide.terms}
     safest = Watchful(ranked=ranked, lenient=True, doubts_ties=True, **guards)
 
     def attempts(recursion: Callable[..., Program], *options: Any, logs: Semiring = safest) -> list[Program]:
@@ -99,7 +102,6 @@ def finite_recursions(network: Network, observed: tuple[str, ...], features: Fea
         ),
     )
     routines = [Routine("loglik", SUMMARIES["loglik"], likelihoods)]
-    references = {"loglik": programs.likelihood(plan, Semiring(ranked=ranked))}
     is_static = not plan.first  # Then smoothing is filtering, and so is a step.
     if hidden:
         paths = outputs("a position in", (programs.path_of(axis_of(each)) for each in hidden))
@@ -111,12 +113,6 @@ def finite_recursions(network: Network, observed: tuple[str, ...], features: Fea
             Routine("smooth", SUMMARIES["smooth"], smoothers, posteriors()),
             Routine("viterbi", _VITERBI, [summed(with_outputs(decoding, "viterbi in logs", paths))], paths),
         ]
-        references |= {
-            "filter": (plain := programs.filtering(plan, Semiring(ranked=ranked), scopes)),
-            "smooth": plain if is_static else programs.smoothing(plan, Semiring(ranked=ranked), scopes),
-            # Paths may tie, so only the best one's probability is compared.
-            "viterbi": programs.likelihood(plan, Semiring(best=True, ranked=ranked)),
-        }
     stepper = None
     if features.step and is_static and hidden:
         stepper = Stepper(0, filters[-1], filters[-1], (), posteriors(1))
@@ -143,15 +139,31 @@ def finite_recursions(network: Network, observed: tuple[str, ...], features: Fea
         formulas=formulas,
         routines=routines,
         constants=_thresholds(features.is_single),
-        arithmetic=_GUARD + _NOISE * bool(noise.guarded),
+        arithmetic=_GUARD + _NOISE * bool(noise.guarded or wide.terms),
         stepper=stepper,
         gradient=attempts(programs.gradient, differentiated) if features.differentiates else [],
         zeros={each.probability.tensor: each.support.tensor.values == 0 for each in sparse},
         coefficients=noise.coefficients,
         incomplete=problem.situation.incomplete,
-        references=references,
+        references={} if wide.terms else _references(problem, scopes, ranked),
+        prelude=wide.prelude(features.differentiates),
+        in_doubles=wide.in_doubles(scopes, ranked) if wide.terms else None,
+        method_in_doubles="by symbcpd in doubles",
         example_steps=len(plan.first) + int(np.clip(affordable, 2, _EXAMPLE_STEPS)),
     )
+
+
+def _references(problem: Problem, scopes: programs.Scopes, ranked: bool) -> dict[str, Program]:
+    plan, semiring = problem.plan, Semiring(ranked=ranked)
+    references = {"loglik": programs.likelihood(plan, semiring)}
+    if not scopes:
+        return references
+    return references | {
+        "filter": (filtering := programs.filtering(plan, semiring, scopes)),
+        "smooth": programs.smoothing(plan, semiring, scopes) if plan.first else filtering,
+        # Paths may tie, so only the best one's probability is compared.
+        "viterbi": programs.likelihood(plan, replace(semiring, best=True)),
+    }
 
 
 def _thresholds(is_single: bool) -> dict[float, tuple[str, str]]:
@@ -179,9 +191,9 @@ def _allowing_missing(network: Network, situation: Situation) -> Problem:
     return build_problem(network, situation._replace(incomplete=leaves))
 
 
-def _may_have_atoms(problem: Problem) -> bool:
+def _may_have_atoms(problem: Problem, looped: frozenset[DensityTerm]) -> bool:
     """Whether the model's values make a point mass, or its data or a covariance could."""
-    terms = (term for step in problem.plan.steps for term in step.terms)
+    terms = (term for step in problem.plan.steps for term in step.terms if term not in looped)
     distributions = [case.distribution for term in terms for case in term.cases]
     spreads = (spread for each in distributions for spread in each.spreads)
     is_open = any(not isinstance(spread, Entry) or spread.tensor.rows for spread in spreads)

@@ -187,6 +187,7 @@ class Derivation(Routines):
     """Statements for `prepare`, whose results the programs take as parameters."""
     in_doubles: InDoubles | None = None
     """From a routine's name and data, its outputs by another method, where its reference would be slow."""
+    method_in_doubles: str = "by QR factorisation, with its rounding checked"
 
 
 @dataclass(frozen=True, kw_only=True)

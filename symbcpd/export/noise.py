@@ -6,6 +6,7 @@ covariance may have only as many tiny pivots as it has zero pivots at all values
 
 import random
 from collections import defaultdict
+from collections.abc import Set
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any
@@ -33,7 +34,7 @@ from symbcpd.symbolic.floats.stable_forms import stable
 class NoiseGuards:
     """A semiring's `guarded` and `guard`; and `coefficients`, the problem's with those that they add."""
 
-    def __init__(self, problem: Problem, steps: Any = length) -> None:
+    def __init__(self, problem: Problem, steps: Any = length, looped: Set[DensityTerm] = frozenset()) -> None:
         if hides_noise(problem):
             raise LimitError(
                 "a covariance is too nearly singular for exported code, which computes in floats. "
@@ -41,7 +42,7 @@ class NoiseGuards:
             )
         self._steps, self._network = steps, problem.network
         self.coefficients = dict(problem.coefficients)
-        terms = {term for step in problem.plan.steps for term in step.terms}
+        terms = {term for step in problem.plan.steps for term in step.terms} - looped
         settable = {term for term in terms if any(map(self._parameters, term.cases))}
         singular = settable & {term for term, _ in thin_covariances(problem)}
         self._regular = settable - singular

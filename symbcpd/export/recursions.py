@@ -97,7 +97,7 @@ def _example(
     asked |= {"step": filtering} if found.stepper else {}
     for name, routine in asked.items():
         if found.in_doubles and (values := found.in_doubles(routine.name, data)):
-            other = ["by QR factorisation, with its rounding checked"]
+            other = [found.method_in_doubles]
         else:
             values = evaluate(found.references[routine.name], found.coefficients, columns, data)
         logliks[name] = values[LOGLIK.name].item()

@@ -7,7 +7,7 @@ each pair, which makes the log-likelihood of 8 binary chains 1.4x faster.
 
 Loops: a formula for each element or component would compile slowly. For whitening, with a covariance
 L diag(s^2) L' for a unit lower triangle L, the elements of L^-1 (y - mean) are independent normals of sd s.
-NumPy factors the covariances, so this serves one set of values and gives no gradient. A nearly singular
+NumPy factors the covariances for one set of values, or else an export's `prepare` does. A nearly singular
 covariance of any size comes here too, and is factored in high precision.
 """
 
@@ -119,14 +119,14 @@ def _elements(argument: sp.Expr | tuple[sp.Expr, ...]) -> tuple[sp.Expr, ...]:
     return argument if isinstance(argument, tuple) else (argument,)
 
 
-def _own(formulas: Iterable[sp.Expr], scope: Scope) -> Scope:
+def axes_read(formulas: Iterable[sp.Expr], scope: Scope) -> Scope:
     """The axes that they read. The first steps may gather a term with others, in another scope."""
     return tuple(filter(symbols_of(formulas).__contains__, scope))
 
 
-def _factors(whole: Distribution, scope: Scope) -> tuple[Scope, Tensor, Tensor]:
+def factor_tensors(whole: Distribution, scope: Scope) -> tuple[Scope, Tensor, Tensor]:
     """The axes that the covariances read, and the tensors for their `regular_factors`."""
-    scope, size = _own(np.array(whole.covariances, object).flat, scope), whole.size or 1
+    scope, size = axes_read(np.array(whole.covariances, object).flat, scope), whole.size or 1
     shape = [axis.size for axis in scope] + [len(whole.covariances)] * isinstance(whole, Mixture)
     name = f"{whole.covariances[0][0][0]} over {[axis.name for axis in scope]}"
     return scope, Tensor(f"sds of {name}", [*shape, size]), Tensor(f"weights of {name}", [*shape, size, size])
@@ -138,11 +138,11 @@ def arrays_for_loops(term: DensityTerm, scope: Scope, coefficients: Coefficients
     parts = whole.components if isinstance(whole, Mixture) else (whole,)
     if len(term.cases) > 1 or not (is_wide(whole) or whole.covariances):
         return None
-    if entries(_own(term.symbols, scope)) * len(parts) * len(term.elements) > _MOST_ENTRIES:
+    if entries(axes_read(term.symbols, scope)) * len(parts) * len(term.elements) > _MOST_ENTRIES:
         return None
     arrays = {}
     if len(whole.covariances) == len(parts):
-        own, *tensors = _factors(whole, scope)
+        own, *tensors = factor_tensors(whole, scope)
         if tensors[1].size > _MOST_ENTRIES:
             return None
         table = partial(table_of, [part.variance for part in parts], own, coefficients)
@@ -208,37 +208,54 @@ def looped(block: Block, term: DensityTerm, scope: Scope) -> sp.Expr:
     """The term's log-density, over the axes of `scope` that it reads, with the checks of its `guard`."""
     loops, whole = Loops(block), term.cases[0].distribution
     outer, weight, part = loops.arguments(whole)
-    own, every = _own(term.symbols, scope), axes_of_vector(whole.size or 1)[0]
+    own, every = axes_read(term.symbols, scope), axes_of_vector(whole.size or 1)[0]
     value, is_complete = loops.rolled(term.elements, (every,)), term.absent is sp.false
     absent = sp.false if is_complete else missing(value)
-
-    def summed(log_density: sp.Expr) -> Entry:
-        return block.let("log_density", (*own, *outer), log_density, "sum")
-
-    if part.family != "MultivariateNormal":
-        found = summed(_log_density(block, part, value, absent))
-    else:
-        offset = block.let("offset", (*own, *outer, every), value - block.name(rewritten(part.args[0])))
-        read, *factors = _factors(whole, scope)
-        found = sp.Add(*map(summed, _whitened(block, offset, (*read, *outer), *factors)))
-        found = found if is_complete else _with_gaps(block, found, offset, part.args[1], value)
+    found = of_components(block, term, scope, outer, part, value)
     if outer:
-        logs = block.let("component", (*own, *outer), rewritten(weight, stable_log) + found)
-        top = block.let("top", own, logs, "max")
-        top = block.let("top", own, where(less(sp.Abs(top, evaluate=False), sp.oo), top, 0))
-        found = top + sp.log(block.let("total", own, sp.exp(logs - top), "sum"))
+        found = mixed(block, (*own, *outer), weight, found)
     elif term.may_lose_noise:
         mean, spread = part.args
         variance = spread.xreplace(dict.fromkeys(axes_of_vector(every.size), every))
         variance = variance if whole.covariances else spread**2
         is_lost = loses_noise(value, mean, loops.size_of(mean), variance, block.name)
-        found += summed(where(is_lost, sp.nan, 0))
+        found += block.let("log_density", own, where(is_lost, sp.nan, 0), "sum")
     for condition in loops.conditions(term.cases[0].conditions):
         check = DensityTerm(term.node, value, (Case(part, (condition,)),), None)
         found += block.let("checked", own, check.failures(block.name), "sum")
     if is_complete:
         return found
     return where(equal(block.let("seen", (), where(absent, 0, 1), "sum"), 0), 0, found)
+
+
+def of_components(
+    block: Block, term: DensityTerm, scope: Scope, outer: Scope, part: Distribution, value: sp.Expr
+) -> sp.Expr:
+    """The log-density of each component at `value`, from the term's `Loops.arguments`."""
+    whole, is_complete = term.cases[0].distribution, term.absent is sp.false
+    own, absent = (*axes_read(term.symbols, scope), *outer), sp.false if is_complete else missing(value)
+
+    def summed(log_density: sp.Expr) -> Entry:
+        return block.let("log_density", own, log_density, "sum")
+
+    if part.family != "MultivariateNormal":
+        return summed(_log_density(block, part, value, absent))
+    offset = where(absent, 0, value - block.name(rewritten(part.args[0])))
+    offset = block.let("offset", (*own, axes_of_vector(whole.size or 1)[0]), offset)
+    read, sds, weights = factor_tensors(whole, scope)
+    found = sp.Add(*map(summed, _whitened(block, offset, (*read, *outer), sds, weights)))
+    if is_complete:
+        return found
+    is_unsound = missing(sds[(*read, *outer, 0)])  # An export's `prepare` says so of a covariance.
+    return where(is_unsound, sp.nan, _with_gaps(block, found, offset, part.args[1], value))
+
+
+def mixed(block: Block, scope: Scope, weight: sp.Expr, log_densities: sp.Expr) -> sp.Expr:
+    """A mixture's log-density, from those of its components along the last axis of `scope`."""
+    logs, own = block.let("component", scope, rewritten(weight, stable_log) + log_densities), scope[:-1]
+    top = block.let("top", own, logs, "max")
+    top = block.let("top", own, where(less(sp.Abs(top, evaluate=False), sp.oo), top, 0))
+    return top + sp.log(block.let("total", own, sp.exp(logs - top), "sum"))
 
 
 def _log_density(block: Block, part: Distribution, value: sp.Expr, absent: sp.Basic = sp.false) -> sp.Expr:
@@ -261,13 +278,19 @@ def _whitened(block: Block, offset: Entry, read: Scope, sds: Tensor, weights: Te
         yield _log_density(block, _centred(sds[(*read, start + row)]), residual)
 
 
+def mirrored(covariance: sp.Expr, size: int) -> sp.Expr:
+    """The symmetric matrix with this one's lower triangle."""
+    row, column = axes_of_vector(size)
+    return where(less(row, column), covariance.xreplace({row: column, column: row}), covariance)
+
+
 def _with_gaps(block: Block, complete: sp.Expr, offset: Entry, covariance: sp.Expr, value: Entry) -> sp.Expr:
     """`complete`; but in a step that lacks some elements, the log-density of the others."""
     *scope, every = offset.index
     gaps = block.let("gaps", (), Missing(value), "sum")
     found = block.let("log_density", tuple(scope), 0)
     with block.when(less(0, gaps) & less(gaps, every.size)) as rarely:
-        rest = rarely.let("innovations", offset.index, offset)
+        rest, covariance = rarely.let("innovations", offset.index, offset), mirrored(covariance, every.size)
         with elimination(rarely, covariance, every.size, ~missing(value)) as (each, at, pivot, weights):
             absent = missing(value.xreplace({every: at}))
             innovation = each.let("innovation", tuple(scope), where(absent, 0, rest.xreplace({every: at})))

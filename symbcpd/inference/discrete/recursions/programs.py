@@ -5,6 +5,7 @@ and recomputes whichever of a step's tables it needs.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -16,6 +17,7 @@ from symbcpd.inference.core.runtime import KEY, LOGLIK, RUNNING, gradient_of
 from symbcpd.inference.discrete.plan.elimination_order import MESSAGE, entries
 from symbcpd.inference.discrete.plan.steps import Plan, StepPlan
 from symbcpd.inference.discrete.recursions import passes
+from symbcpd.inference.discrete.recursions.gaussian_scores import add_scores
 from symbcpd.inference.discrete.recursions.passes import Adjoints, ContractionSweep, Passes
 from symbcpd.inference.discrete.recursions.passes import posterior_of as posterior_of
 from symbcpd.inference.discrete.recursions.semirings import NEAR_TIES, Semiring, SemiringElement, assign
@@ -289,7 +291,10 @@ def gradient(plan: Plan, semiring: Semiring, parameters: Sequence[Tensor], spars
                 table, *index = term.cases[0].distribution.args[0].args
                 if table in outputs:
                     block.set(outputs[table][tuple(index)], where(term.absent, 0, posterior), "sum")
-            for entry, score in factor.scores(block, semiring.ranked).items():
+            for term in (term for term in factor.terms if term in semiring.looped):
+                add_scores(block, term, posterior, {each for each in parameters if not each.rows})
+            rest = replace(factor, terms=tuple(term for term in factor.terms if term not in semiring.looped))
+            for entry, score in rest.scores(block, semiring.ranked).items() if rest.terms else ():
                 add(block, entry, chained(posterior, score))
         if sweep.step.continues:
             assign(block, backward.at(*plan.incoming), adjoints.adjoint(MESSAGE))
