@@ -5,21 +5,10 @@ import sys
 from typing import Any
 
 from symbcpd.api.display import node_columns
+from symbcpd.api.plates.model import QUERYING
 from symbcpd.cli.common import chosen, names_in
 from symbcpd.cli.series import fields_of, show_inferred, wants_json, write_result
 from symbcpd.errors import Error
-
-_OPTIONS = (
-    "exact",
-    "method",
-    "samples",
-    "seed",
-    "components",
-    "damping",
-    "iterations",
-    "tolerance",
-    "particles",
-)
 
 
 def run(args: argparse.Namespace, model: Any) -> None:
@@ -28,7 +17,7 @@ def run(args: argparse.Namespace, model: Any) -> None:
         return
     if any(getattr(args, name, None) for name in ("given", "soft", "joint", "explain")):
         raise Error("a model with plates takes its evidence from --data, and has no --joint or --explain.")
-    options = chosen(args, "backend", *_OPTIONS) | {"observed": names_in(args.observed, model.nodes)}
+    options = chosen(args, "particles", *QUERYING) | {"observed": names_in(args.observed, model.nodes)}
     if args.command != "query" and (model.dynamic or args.command != "loglik"):
         result = getattr(model, args.command)(args.data, **options | chosen(args, "lag", "steps", "inputs"))
         show_inferred(args, result, None, None)

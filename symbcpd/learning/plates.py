@@ -148,7 +148,7 @@ class PlateObjective:
 
 
 def fit(objective: PlateObjective, options: FitOptions) -> tuple[PlateRun, int]:
-    """The best run, and the number of starts."""
+    """The best run that converged, or else the best of all; and the number of starts."""
     random, space = np.random.default_rng(options.seed), objective.space
     with np.errstate(all="ignore"):
         starts = [first := objective.at(objective.start)]
@@ -161,6 +161,8 @@ def fit(objective: PlateObjective, options: FitOptions) -> tuple[PlateRun, int]:
         raise DataError(
             "the data is impossible at the model's values. Correct it, or start from other values."
         )
+    # A run that does not converge may be climbing a spike, where one class shrinks onto one value.
+    runs = [run for run in runs if run.converged] or runs
     best = max(run.end.objective for run in runs)
     return next(run for run in runs if run.end.objective >= best - 100 * options.tolerance), len(starts)
 

@@ -20,7 +20,7 @@ from symbcpd.progress import waiting
 from symbcpd.symbolic.reader import suggestion
 
 _COMPILING = ("threads", "backend")
-_QUERYING = (
+QUERYING = (
     *_COMPILING,
     "exact",
     "method",
@@ -171,7 +171,7 @@ class PlateModel(Model):
     def _query(self, nodes: Any, population: Population, options: dict[str, Any]) -> Any:
         from symbcpd.api.plates.queries import query
 
-        _check_options(options, _QUERYING)
+        _check_options(options, QUERYING)
         for name in (nodes := list(nodes) if isinstance(nodes, Iterable) else [nodes]):
             if name not in self.nodes:
                 raise ModelError(

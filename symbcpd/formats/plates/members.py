@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
 from symbcpd.errors import DataError, LimitError, located
-from symbcpd.formats.cells import is_missing_cell, listing, show, tidy, unguarded
+from symbcpd.formats.cells import is_missing_cell, listing, show, tidy, unguarded, warn
 from symbcpd.formats.data import DataReader
 from symbcpd.formats.files import from_file
 from symbcpd.formats.headers import HeaderMatcher, is_sequence, nearly
@@ -244,6 +245,8 @@ def find_members(name: str, tables: list[LongTable], population: Population) -> 
             _check_unique(table, name, labels)
             known = known or table.place
     population.labels[name] = labels
+    if not known:
+        _warn_of_lookalikes(name, labels)
     if not labels:
         _combine(name, tables, population)
         return
@@ -258,6 +261,17 @@ def find_members(name: str, tables: list[LongTable], population: Population) -> 
                 f"Give it a row with a column {link!r}."
             )
         population.links[name, link] = found
+
+
+def _warn_of_lookalikes(plate: str, labels: list[Hashable]) -> None:
+    seen: dict[str, str] = {}
+    for label in (each for each in labels if isinstance(each, str)):
+        if (first := seen.setdefault(normalize("NFKC", label).casefold().rstrip(". "), label)) != label:
+            warn(
+                f"{show(first)} and {show(label)} are taken for two members of {plate!r}. "
+                "If they are one, spell them alike."
+            )
+            return
 
 
 def _no_column(table: LongTable | None, plate: str, link: str) -> DataError:

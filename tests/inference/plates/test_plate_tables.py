@@ -140,3 +140,8 @@ def test_a_class_is_proved_and_reported_once_in_plate_notation(tmp_path):
         for frame in drawn.frames
     }
     assert held == {"Student": {"Ability", "Score"}, "Course": {"Difficulty", "Score"}, "Grade": {"Score"}}
+
+
+def test_labels_that_look_alike_get_a_warning():
+    with pytest.warns(UserWarning, match="'ann' and 'Ann' are taken for two members"):
+        sc.load(NAME).loglik(GRADES | {"Student": ["ann", "Ann", "bob"]})

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from scipy import integrate, optimize, stats
 
 import symbcpd as sc
+from symbcpd.inference.plates import formulas
 
 CROSSED = {"Student": {}, "Course": {}, "Grade": {"links": ["Student", "Course"]}}
 NESTED = {"School": {}, "Student": {"links": ["School"]}, "Grade": {"links": ["Student"]}}
@@ -97,6 +98,15 @@ def test_a_fit_does_not_depend_on_the_units(scale):
     frame, school = ratings(25, 8, 80), sc.load("students-and-courses")
     found = school.fit(frame.assign(Score=frame.Score * scale))
     assert found.loglik + 80 * math.log(scale) == pytest.approx(school.fit(frame).loglik, abs=1e-5)
+
+
+def test_more_data_compiles_nothing_more():
+    school = sc.load("students-and-courses")
+    school.fit(ratings(20, 10, 100))
+    compiled = formulas._compiled.cache_info().misses
+    fit = school.fit(ratings(600, 100, 5000))
+    assert formulas._compiled.cache_info().misses == compiled
+    assert fit.values["noise"] == pytest.approx(0.4, abs=0.02)
 
 
 def test_slopes_inputs_and_parameters_of_members_are_fitted():
