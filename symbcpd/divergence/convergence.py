@@ -80,7 +80,8 @@ def _negative(value: sp.Expr) -> sp.Basic:
     """value < 0, with a positive denominator cleared."""
     powers = [term.as_coeff_Mul() for term in sp.Add.make_args(value)]
     if all(isinstance(call, sp.log) for _, call in powers):  # the ratio of a geometric series
-        return sp.Lt(sp.Mul(*(call.args[0] ** power for power, call in powers)), 1, evaluate=False)
+        sides = (sp.Mul(*(call.args[0] ** abs(k) for k, call in powers if k * side > 0)) for side in (1, -1))
+        return sp.Lt(*sides, evaluate=False)
     top, bottom = sp.factor_terms(sp.together(value)).as_numer_denom()
     factors = sp.Mul.make_args(top) if known_sign(bottom) == 1 else (value,)
     return all_positive([-sp.expand(sp.Mul(*(known_sign(each) or each for each in factors)))])

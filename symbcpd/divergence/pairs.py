@@ -1,6 +1,5 @@
 """Any measure between two distributions: the choice of how to compare them."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,10 +16,8 @@ from symbcpd.divergence.scalar import ScalarMixtures
 from symbcpd.divergence.shapes import is_listed, split, takes
 from symbcpd.divergence.shares import Shares, require_numbers
 from symbcpd.errors import ModelError
-from symbcpd.network.distributions.base import BOUND, Density, Distribution
-from symbcpd.network.distributions.mixtures import Mixture, components_of
+from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.linear_gaussian import is_gaussian
-from symbcpd.quadrature.charts import compare, in_order
 
 _ONE = sp.S.One
 
@@ -32,7 +29,6 @@ def divergence(measure: Measure, p: Distribution, q: Distribution, request: Prec
         raise ModelError(f"p is {kinds}. Compare counts with counts, and densities with densities.")
     if (own := p.size or 1) != (other := q.size or 1):
         raise ModelError(f"p has {own} dimensions and q has {other}. Give both the same number.")
-    p, q = in_one_period(p, q)
     if measure is KL:
         return kl.between(p, [(_ONE, q)], request)
     if measure is CROSS_ENTROPY:
@@ -40,30 +36,6 @@ def divergence(measure: Measure, p: Distribution, q: Distribution, request: Prec
 
         return kl.for_all_values(cross_entropy, p, [(_ONE, q)], request)
     return kl.for_all_values(partial(_of_shares, measure), p, [(_ONE, q)], request)
-
-
-def in_one_period(p: Distribution, q: Distribution) -> tuple[Distribution, Distribution]:
-    """Both, with each angle in the period that holds the other parts, such as Uniform(-pi, pi)."""
-    parts = [part for whole in (p, q) for _, part in components_of(whole)]
-    angles = [part for part in parts if part.entry is not None and part.entry.periodic]
-    ends = [end for part in parts if angles and part not in angles for end in part.support[:2]]
-    if not ends or any(end.free_symbols for end in ends):
-        return p, q
-    ends = in_order(ends)
-    low, high, (start, stop) = ends[0], ends[-1], angles[0].support[:2]
-    if compare(start, low) <= 0 <= compare(stop, high) or compare(high - low, stop - start) > 0:
-        return p, q
-
-    def moved(part: Distribution) -> Distribution:
-        if isinstance(part, Mixture):
-            return replace(part, args=(part.weights, tuple(map(moved, part.components))))
-        return (
-            Density("Density", (part.density(BOUND, inside=True), BOUND, low, low + stop - start))
-            if part in angles
-            else part
-        )
-
-    return moved(p), moved(q)
 
 
 def _of_shares(measure: Measure, shares: Shares[Distribution], request: PrecisionRequest) -> Divergence:

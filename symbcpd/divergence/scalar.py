@@ -50,7 +50,7 @@ class Intervals(Comparison):
     @cached_property
     def _are_same(self) -> list[bool]:
         """For each interval, whether p and q are equal on it, also where they are written differently."""
-        return [each.parts.are_same() or is_same_throughout(each) for each in self.intervals]
+        return [each.parts.are_same() or is_same_throughout(each, self.is_count) for each in self.intervals]
 
     def check_finite(self, term: Term) -> None:
         if term.without_q is not sp.oo:

@@ -313,15 +313,17 @@ def has_mass(interval: SmoothInterval) -> bool:
     return False
 
 
-def is_same_throughout(interval: SmoothInterval) -> bool:
+def is_same_throughout(interval: SmoothInterval, is_count: bool) -> bool:
     """Whether differently written densities cancel on an interval. One point rules out nearly every pair."""
     place = inside(interval.low, interval.high)
+    if is_single := is_count and interval.high - interval.low == 1:
+        place = interval.low
     with precision(128):
         logs = ((TreeFunction(tree).at(ball_of(place)), share) for tree, share in interval.parts.items())
         terms = (share.balls()[2] * log.exp() for log, share in logs)
         if not sum(terms, arb(0)).contains(0):
             return False
-    x = sp.Symbol("x", real=True)
+    x = place if is_single else sp.Symbol("x", real=True)
     parts = interval.parts.items()
     difference = sp.Add(*(share.surplus * sp.exp(bind(tree, _FORMULAS)(x)) for tree, share in parts))
     if difference.count_ops() > _MAX_OPERATIONS:

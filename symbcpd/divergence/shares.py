@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 import sympy as sp
 from flint import arb
 
+from symbcpd.divergence.angles import in_one_period
 from symbcpd.divergence.signs import is_zero, uncancelled
 from symbcpd.errors import ModelError
 from symbcpd.network.distributions.base import BOUND, Distribution
@@ -114,4 +115,5 @@ def shares_of(p: Weighted, q: Weighted, total: sp.Expr = _ONE) -> Shares[Distrib
     """The parts of two mixtures. The weights in `q` sum to `total`."""
     in_p = [(part, ComponentWeights(w, _ZERO, total)) for pair in p for w, part in components(*pair)]
     in_q = [(part, ComponentWeights(_ZERO, w, total)) for pair in q for w, part in components(*pair)]
-    return Shares(in_p + in_q)
+    moved = in_one_period([part for part, _ in in_p + in_q])
+    return Shares((moved.get(part, part), share) for part, share in in_p + in_q)

@@ -1,10 +1,12 @@
 """Every measure on scalars, against `oracles.measures`."""
 
+import math
 import pickle
 
 import mpmath
 import pytest
 import sympy as sp
+from scipy import stats
 
 import symbcpd as sc
 from tests.oracles import measures as oracle
@@ -76,6 +78,7 @@ def test_a_tiny_shift_keeps_every_digit(name, order):
         ("Uniform(0, 1)", "Mixture([0.5, 0.5], [Beta(1, 2), Beta(2, 1)])"),
         ("BetaBinomial(1, 2, 6)", "Bernoulli(0.25)"),
         ("VonMises(1, 0)", "Uniform(-pi, pi)"),
+        ("Mass(exp(-2)*2^k/factorial(k), k)", "Poisson(2)"),
     ],
 )
 def test_zero_is_exact(name, order, p, q):
@@ -165,6 +168,70 @@ def test_an_angle_meets_a_density_in_any_period():
     truth = 2 * mp.besseli(1, 2) / mp.besseli(0, 2) - mp.log(mp.besseli(0, 2))
     for uniform in ("Uniform(0, 2*pi)", "Uniform(-pi, pi)"):
         assert_encloses(sc.kl("VonMises(1, 2)", uniform), truth)
+
+
+def _von_mises(x):
+    return mp.exp(4 * mp.cos(x)) / (2 * mp.pi * mp.besseli(0, 4))
+
+
+@pytest.mark.parametrize(
+    ("q", "density", "start"),
+    [
+        (stats.norm(0, 0.5), lambda x: mp.npdf(x, 0, 0.5), -1),
+        ("Uniform(-4, 4)", lambda x: mp.one / 8, -1),
+        ("Exponential(1)", lambda x: mp.exp(-x), 0),
+        (stats.uniform(-math.pi, 2 * math.pi), lambda x: 1 / (2 * mp.pi), -1),
+        (stats.uniform(0, 2 * math.pi), lambda x: 1 / (2 * mp.pi), 0),
+    ],
+)
+def test_an_angle_is_centred_within_the_other_range(q, density, start):
+    period = [(start + turn) * mp.pi for turn in range(3)]
+    truth = mp.quad(lambda x: _von_mises(x) * mp.log(_von_mises(x) / density(x)), period)
+    assert_encloses(sc.kl(stats.vonmises(4), q), truth)
+
+
+def test_an_angle_whose_period_is_open_to_choice_is_refused():
+    for q in ("Uniform(-a, a)", "Mixture([0.5, 0.5], [VonMises(2, 1), Normal(0, 1)])"):
+        with pytest.raises(sc.ModelError, match="where the circle is cut"):
+            sc.kl("VonMises(0, 1)", q)
+
+
+def test_entropies_and_ucpds_take_angles_in_the_same_period():
+    def mixed(x, share):
+        return share * _von_mises(x) + (1 - share) / (2 * mp.pi)
+
+    period, rows = [-mp.pi, 0, mp.pi], ["VonMises(0, 4)", "Uniform(-pi, pi)"]
+    truth = mp.quad(lambda x: -mixed(x, 0.5) * mp.log(mixed(x, 0.5)), period)
+    assert_encloses(sc.entropy(f"Mixture([0.5, 0.5], [{', '.join(rows)}])"), truth)
+    nodes = {"C": {"states": 2, "cpd": [0.5, 0.5]}, "A": {"parents": ["C"], "cpd": rows}}
+    model, own = sc.Model.from_dict({"nodes": nodes}), 1 / (1 + mp.exp(-2))
+    truth = mp.quad(lambda x: _von_mises(x) * mp.log(_von_mises(x) / mixed(x, own)), period)
+    assert_encloses(sc.unify(model, "A", width=0.5).kl({"C": 0}), truth)
+    leading = sc.unify(model, "A", width="w").kl({"C": 0}).leading
+    assert float(leading.subs(*leading.free_symbols, 1)) == pytest.approx(
+        (mp.besseli(0, 4) ** 2 - 1) / 2 / mp.e
+    )
+
+
+def test_a_mapping_of_numbers_meets_a_list_in_increasing_order():
+    assert sc.kl({1: 0.75, 0: 0.25}, [0.25, 0.75]).value == 0
+    assert sc.total_variation([0.5, 0.3, 0.2], {3: 0.2, 1: 0.5, 2: 0.3}).value == 0
+
+
+def test_a_geometric_series_has_its_condition_where_q_is_a_point_mass():
+    formula = sc.renyi("Geometric(a)", "Geometric(b)").expr.subs("b", 1)
+    assert (formula.subs("a", 1), formula.subs("a", sp.S.Half)) == (0, sp.oo)
+
+
+def test_sampling_does_not_miss_a_rare_outcome_that_q_lacks():
+    q = "Mixture([0.5, 0.5], [Multinomial(500, [0.5, 0.5, 0, 0]), Multinomial(500, [0, 0, 0.5, 0.5])])"
+    assert sc.kl("Multinomial(500, [0.5 - 1e-12, 0.5, 1e-12, 0])", q).value == mp.inf
+
+
+def test_sampling_counts_the_rounding_of_large_terms():
+    p, q = (f"Mixture([0.5, 0.5], [Dirichlet([{a}, {a}, {a}]), Dirichlet([1, 1, 1])])" for a in (1e15, 2e15))
+    found = sc.kl(p, q)  # the peaks are Gaussians in the plane
+    assert found.value is None or abs(found.value - (1 - mp.log(2)) / 2) <= found.error
 
 
 def test_bits():

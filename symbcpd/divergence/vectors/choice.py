@@ -43,7 +43,7 @@ def compared_vectors(shares: Shares[Distribution], request: PrecisionRequest, me
 def _of_group(request: PrecisionRequest, measure: Measure, group: Shares[Distribution]) -> Comparison:
     (p, q), first = group.sides(), next(iter(group))
     if len(group) == 1 or not p or not q or (first.kind == "count" and is_zero(first.args[0])):
-        return lumped(group, request, "a set")
+        return lumped(group, request, "some values")
     if all(map(is_gaussian, group)):
         return compared_gaussians(Shares((Normal.of(part), share) for part, share in group.items()), request)
     pair: tuple[Distribution, Distribution, ComponentWeights, PrecisionRequest] | None = None

@@ -1,6 +1,7 @@
 """Mixtures of any vector families, compared to a few digits by randomised quasi-Monte Carlo."""
 
 from collections.abc import Callable
+from itertools import combinations, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -21,12 +22,17 @@ from symbcpd.errors import LimitError
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.symbolic.balls import to_float
 
+_ROUNDING = 1e-15  # of a sum of a few doubles, relative to its terms
+_MOST_SUBSETS = 100_000
+
 
 class _InFloats(NamedTuple):
     """A part as two functions on arrays with a row for each point. A point of the simplex is its logs."""
 
     draw: Callable[[np.ndarray], np.ndarray]  # from uniforms, with one more column than it has elements
     log_density: Callable[[np.ndarray], np.ndarray]
+    cancelling: float
+    """The size of the terms that cancel in a log-density. Their rounding does not average out."""
 
 
 def _floats(values: sp.MatrixBase | tuple[sp.Expr, ...]) -> np.ndarray:
@@ -47,6 +53,7 @@ def _dirichlet(part: Distribution) -> _InFloats:
     return _InFloats(
         lambda u: special.log_softmax(_log_gammas(a, u[:, 1:]), axis=1),
         lambda logs: logs @ (a - 1) - log_beta,
+        abs(special.gammaln([*a, a.sum()])).sum(),
     )
 
 
@@ -60,7 +67,10 @@ def _multinomial(part: Distribution) -> _InFloats:
             left -= counts[:, at]
         return counts
 
-    return _InFloats(draw, lambda counts: special.xlogy(counts, row).sum(axis=1))  # less what all parts share
+    def log_density(counts: np.ndarray) -> np.ndarray:  # less what all parts share
+        return special.xlogy(counts, row).sum(axis=1)
+
+    return _InFloats(draw, log_density, count * (1 + special.entr(row).sum()))
 
 
 def _elliptical(part: Distribution) -> _InFloats:
@@ -80,7 +90,24 @@ def _elliptical(part: Distribution) -> _InFloats:
         gammas = special.gammaln(size / 2) - special.betaln(nu / 2, size / 2) - size / 2 * np.log(nu / 2)
         return height + gammas - (nu + size) / 2 * np.log1p(square / nu)
 
-    return _InFloats(draw, log_density)
+    shifts = abs(np.linalg.inv(root))  # in sds, for a change of 1 in each element
+    skew = np.linalg.cond(root / np.linalg.norm(root, axis=1, keepdims=True))
+    return _InFloats(draw, log_density, (shifts @ abs(mean)).sum() + size * skew**2 + abs(height))
+
+
+def _is_covered(p: Distribution, q: list[Distribution]) -> bool:
+    """Whether some part of q gives each outcome of the multinomial p."""
+    own, *others = ({at for at, each in enumerate(part.args[1]) if each != 0} for part in (p, *q))
+    if any(own <= other for other in others):
+        return True
+    drawn = combinations(own, min(int(p.args[0]), len(own)))
+    if not own <= set().union(*others) or not all(
+        any(other.issuperset(each) for other in others) for each in islice(drawn, _MOST_SUBSETS)
+    ):
+        return False
+    if next(drawn, None):
+        raise LimitError("it cannot be told whether q gives each of p's outcomes. Use `hellinger`.")
+    return True
 
 
 class SampledVectors(Comparison):
@@ -101,9 +128,8 @@ class SampledVectors(Comparison):
         p, q = self.shares.sides()
         is_above_one = isinstance(term, Overlap) and term.is_above_one
         if p[0].kind == "count":
-            held = [{at for at, each in enumerate(part.args[1]) if each != 0} for part in (*p, *q)]
-            if any(not own <= set().union(*held[len(p) :]) for own in held[: len(p)]):
-                raise Infinite("p has mass on a category where q has none")
+            if not all(_is_covered(part, q) for part in p):
+                raise Infinite("p has mass on an outcome where q has none")
         elif not p[0].on_simplex and all(shape_of(part)[1] is sp.oo for part in q):
             for nu in (shape_of(part)[1] for part in p):
                 if nu is not sp.oo and (is_above_one or known_order(nu, sp.S(2)) in (-1, 0)):
@@ -135,6 +161,7 @@ class SampledVectors(Comparison):
 
         with np.errstate(all="ignore"):
             ball = sampled_mean(values, size + 1, 16 * size * len(parts), self.request.deadline)
+        ball += arb(0, _ROUNDING * sum(part.cancelling for part in parts))
         ball += self.shares.surplus() if is_kl and term.is_gap else 0
         limit = f"for these vectors in {size} dimensions no rule here gives more digits"
         return TrialValue(ball, "quasi-Monte Carlo", proved=False, limit=limit)

@@ -33,6 +33,10 @@ class Listed(NamedTuple):
     def are_numbers(self) -> bool:
         return all(isinstance(state, Real) for state in self.states)
 
+    def in_order(self) -> "Listed":
+        """With values that are numbers in increasing order, as a list has them and a mapping need not."""
+        return self.over(sorted(self.states)) if self.are_numbers else self
+
     def by_value(self) -> "Listed":
         """As a count, or a row in which each value is its own position."""
         if not (self.are_numbers and all(0 <= at <= MAX_VALUE and at == int(at) for at in self.states)):

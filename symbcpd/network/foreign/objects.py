@@ -41,7 +41,7 @@ def from_object(given: Any) -> Any:
     # A pandas series without labels of its own counts 0, 1, ..., and so is a list either way.
     if isinstance(given, Mapping) or (hasattr(given, "items") and getattr(given, "ndim", 0) == 1):
         pairs = [(state.item() if isinstance(state, np.generic) else state, p) for state, p in given.items()]
-        return Listed(*zip(*pairs, strict=True)) if pairs else given
+        return Listed(*zip(*pairs, strict=True)).in_order() if pairs else given
     if isinstance(given, list | tuple) or (hasattr(given, "__array__") and not isinstance(given, sp.Basic)):
         row = given if isinstance(given, list | tuple) else np.asarray(given)
         if not np.ndim(np.array(row, dtype=object)) == 1 or not len(row):
@@ -66,7 +66,7 @@ def _finite_law(given: sp.Basic) -> Listed | None:
     if name == "Die" and law.sides > MAX_VALUE:
         raise LimitError(f"it has more than {MAX_VALUE:,} values, which is the limit. Write it as a Mass.")
     states = (int(at) if at.is_Integer else float(at) if at.is_Number else str(at) for at in law.dict)
-    return Listed(tuple(states), tuple(law.dict.values()))
+    return Listed(tuple(states), tuple(law.dict.values())).in_order()
 
 
 def _one(given: Any, leading: tuple[int, ...]) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 import sympy as sp
 from flint import arb
 
+from symbcpd.divergence.angles import in_one_period
 from symbcpd.divergence.closed import integral_of
 from symbcpd.divergence.gaussian.algebra import Normal, with_full_rank
 from symbcpd.divergence.gaussian.moments import mean_product
@@ -87,6 +88,8 @@ class RowLeak:
         distance, others = nearest
         own, weight = self.row(centre), self.grid.weight(distance)
         parts = [pair for row in others for pair in components(_ONE, row)]
+        moved = in_one_period([own, *(part for _, part in parts)])
+        own, parts = moved.get(own, own), [(share, moved.get(part, part)) for share, part in parts]
         involved = [own, *(part for _, part in parts)]
         if all(point_masses(part) is not None for part in involved):
             yield self._of_point_masses(own, distance, parts)
