@@ -46,9 +46,13 @@ def check_network(network: Network) -> None:
     for name, node in network.nodes.items():
         for key, cpd in node.cpds():
             if any(any(_densities_in(row)) for row in getattr(cpd, "distributions", ())):
+                inputs = {x for each in cpd.numeric if network.nodes[each.name].input for x in each.symbols}
                 with located(place_of(name, key)):
                     for positions, point in product(cpd.positions(), typical_points(network, cpd.numeric)):
-                        row = cpd.row(positions).substitute(network.values).substitute(point)
+                        row = cpd.row(positions).substitute(network.values)
+                        if isinstance(row, Normalised) and row.free_symbols & inputs:
+                            continue  # It is checked on the data; the inputs may never take these values.
+                        row = row.substitute(point)
                         with located(cpd.place(positions)), located(spelled(point)):
                             _check_quickly(row)
 

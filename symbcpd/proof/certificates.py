@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -84,7 +85,7 @@ def checked(content: bytes) -> CheckedProof:
     """The proof in a certificate, if its steps show its verdict and all else in it agrees with them."""
     stated = _parsed(content)
     try:
-        return within(MAX_SECONDS, lambda: _in_some_order(stated))
+        return within(MAX_SECONDS, lambda: _in_some_reading(stated))
     except OutOfTime:
         raise LimitError(f"checking it took more than {MAX_SECONDS:g} s, the limit. {_ADVICE}.") from None
     except Error as error:
@@ -107,6 +108,24 @@ def _checked(stated: dict[str, Any], checker: type[Checker]) -> CheckedProof:
         computed["counterexample"] = stated["counterexample"]
     _compare(stated, computed | {"digest": _digest(computed)}, "its")
     return proof
+
+
+def _in_some_reading(stated: dict[str, Any]) -> CheckedProof:
+    """Release 0.2.0 took `EulerGamma` for a variable. If that is what a proof needs, it gets backquotes."""
+
+    def quoted(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {key: quoted(each) for key, each in part.items()}
+        if isinstance(part, str):
+            return re.sub(r"(?<![\w`])EulerGamma(?![\w`])", "`EulerGamma`", part)
+        return [*map(quoted, part)] if isinstance(part, list) else part
+
+    try:
+        return _in_some_order(stated)
+    except CertificateError:
+        if (migrated := quoted(stated)) == stated or stated.get("digest") != _digest(stated):
+            raise
+        return _in_some_order(migrated | {"digest": _digest(migrated)})
 
 
 def _in_some_order(stated: dict[str, Any]) -> CheckedProof:

@@ -15,7 +15,7 @@ def arguments(method):
 @pytest.mark.parametrize("name", SHARED)
 def test_a_models_method_takes_what_its_kernels_does(name):
     ours, theirs = arguments(getattr(sc.Model, name)), arguments(getattr(sc.Kernel, name))
-    assert set(ours) - set(theirs) <= {"observed", "threads", "backend"}
+    assert set(ours) - set(theirs) <= {"observed", "threads", "backend", "likelihoods"}
     assert {name: ours.get(name) for name in theirs} == theirs
 
 

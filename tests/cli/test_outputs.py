@@ -176,7 +176,7 @@ def test_a_failure_has_a_status_of_its_own(monkeypatch, capsys, error, message):
     def fail(*_, **__):
         raise error
 
-    monkeypatch.setattr("symbcpd.api.proofs.prove", fail)
+    monkeypatch.setattr("symbcpd.prove", fail)
     assert main(["prove", "1 == 1"]) == 4
     assert message in capsys.readouterr().err
 

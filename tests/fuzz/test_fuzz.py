@@ -108,9 +108,8 @@ def test_a_long_binomial_coefficient_is_never_multiplied_out(top):
 
 
 def test_a_claim_with_comparisons_that_sympy_cannot_untangle():
-    claim = "(Piecewise((2, integer(4) < v), (a, True)) < 1) + 1 > 0"
-    with pytest.raises(sc.FormulaError):
-        sc.prove(claim)
+    indicator = "(Piecewise((2, integer(4) < v), (a, True)) < 1)"
+    assert [sc.prove(f"{indicator} + 1 > {bound}").verdict for bound in (0, 1)] == ["proved", "refuted"]
 
 
 @pytest.mark.parametrize(

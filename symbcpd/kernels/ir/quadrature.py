@@ -25,6 +25,8 @@ _REACH, _POINTS = sp.Rational(13, 2), 208  # exp(sinh(6.5)) is 1e144, whose squa
 _MOST_GRIDS, _FEWEST_GRIDS = 1024, 4
 _AGREEMENT = sp.Rational(1, 10**10)  # each halving about doubles the digits, so the last sum has far more
 _TERMS, _MOST_BLOCKS = 128, 512
+_PROBES, _PROBE_STEP = 64, sp.Rational(1, 4)  # from the 128th term to the billionth
+_FAR_BELOW = 10**4  # in logs, where a probe on a peak's flank may lie
 _NEGLIGIBLE = sp.Rational(1, 2**50)
 _FAR = sp.Integer(10) ** 30
 _DISTANCE = sp.Dummy("distance", positive=True)
@@ -87,9 +89,10 @@ def edges_of(
 def landmarks_of(formula: sp.Expr, x: sp.Symbol) -> list[sp.Expr]:
     """Where the formula may peak, kink or jump: 0, and the zeros and vertices of its sums and comparisons."""
     log_x = sp.Dummy("log_x")
-    found = [sp.S.Zero]
+    found, bases = [sp.S.Zero], {each.base for each in formula.atoms(sp.Pow)}
     for part in _differences(formula):
         found += _turning_points(part, x)
+        found += _roots(part, x) if part in bases else []
         with suppress(ValueError):  # SymPy cannot rebuild a Max of constants that it cannot compare.
             found += map(sp.exp, _turning_points(part.xreplace({sp.log(x): log_x, x: sp.S.Zero}), log_x))
     return list(dict.fromkeys(found))[:_MAX_LANDMARKS]
@@ -114,6 +117,16 @@ def _turning_points(expr: sp.Expr, x: sp.Symbol) -> list[sp.Expr]:
         return []
     root = -polynomial.xreplace({x: sp.S.Zero}) / derivative
     return [] if root.has(sp.zoo, sp.nan, sp.oo, -sp.oo) else [root]
+
+
+def _roots(expr: sp.Expr, x: sp.Symbol) -> list[sp.Expr]:
+    """The zeros of a parabola that may have some, as in the double well (x^2 - a)^2."""
+    if not expr.is_polynomial(x) or (a := expr.diff(x, 2) / 2).has(x) or a == 0:
+        return []
+    c, b = (each.xreplace({x: sp.S.Zero}) for each in (expr, expr.diff(x)))
+    if (square := b**2 - 4 * a * c).is_nonpositive:
+        return []
+    return [(side * sp.sqrt(sp.Abs(square)) - b) / (2 * a) for side in (-1, 1)]
 
 
 class _Forms(NamedTuple):
@@ -187,19 +200,46 @@ def written_out(block: Block, total: Total) -> Entry:
 
 
 def _sum(block: Block, total: Total) -> Entry:
-    """Term by term, outward from a finite end or from 0, until a whole block of terms is negligible."""
+    """Term by term, outward from an end or from 0, until a block is negligible and no peak lies ahead."""
     integrand, sums, each = total.integrand, _Sums(block, total), block.sibling()
     lo, hi = (block.name(total.filled(end)) for end in integrand[1:3])
     done, at = block.let("done", (), 0), Axis("`term`", _TERMS)
-    half = sp.floor((done + at) / 2)
-    outward = where(_equal(2 * half, done + at), half, -1 - half)
-    k = each.name(lo + done + at if not lo.is_infinite else outward if hi.is_infinite else hi - done - at)
-    log, weight = (substitute(total.filled(form), {VARIABLE: k}) for form in _forms(integrand))
-    gains = sums.add(each, each.let("log", (*sums.scope, at), where(_less(hi, k), -sp.oo, log)), weight)
+
+    def terms(block: Block, count: sp.Expr, *axes: Axis) -> tuple[Entry, sp.Expr]:
+        """The log and the weight of the term that comes after `count` others."""
+        half = sp.floor(count / 2)
+        outward = where(_equal(2 * half, count), half, -1 - half)
+        k = block.name(lo + count if not lo.is_infinite else outward if hi.is_infinite else hi - count)
+        log, weight = (substitute(total.filled(form), {VARIABLE: k}) for form in _forms(integrand))
+        return block.let("log", (*sums.scope, *axes), where(_less(hi, k), -sp.oo, log)), weight
+
+    # A further peak lies at a landmark, or shows as a rise among terms that lie ever wider apart.
+    probe, side, later = Axis("`probe`", _PROBES), Axis("`side`", 2), Axis("`later`", 2)
+    count = block.name(2 * sp.floor(_TERMS // 2 * sp.exp((probe + later) * _PROBE_STEP)) + side)
+    logs = terms(block, count, probe, side, later)[0]
+    first, second = (logs.xreplace({later: sp.S(each)}) for each in (0, 1))
+    risen = block.name(where(_less(first, second), second, -sp.oo))
+    marks = [total.filled(mark) for mark in landmarks_of(integrand.formula, VARIABLE)]
+    edges = edges_of(block, marks, lo, hi, sums.scope)
+    nearest = block.name(sp.floor(where(_less(_size(edges), _FAR), edges, 0) + sp.S.Half))
+    outward = where(_less(nearest, 0), -1 - 2 * nearest, 2 * nearest)
+    before = nearest - lo if not lo.is_infinite else outward if hi.is_infinite else hi - nearest
+    before = block.name(sp.Max(before, 0, evaluate=False))
+    peaks = [(count.xreplace({later: sp.S.One}), risen), (before, terms(block, before, edges.index[-1])[0])]
+
+    def highest_from(block: Block, start: sp.Expr) -> sp.Expr:
+        found = (where(_less(start - 1, place) & ~missing(log), log, -sp.oo) for place, log in peaks)
+        return sp.Max(*(block.let("highest", sums.scope, each, "max") for each in found), evaluate=False)
+
+    best, unreached = (highest_from(block, sp.S(start)) for start in (0, _TERMS * _MOST_BLOCKS))
+    gains = sums.add(each, *terms(each, done + at, at))
     each.set(done, done + _TERMS)
     is_short = _less(hi - lo, _TERMS * _MOST_BLOCKS)  # then every term is taken
-    is_done = _less(hi - lo, done) | (~is_short & sums.are_small(gains, _NEGLIGIBLE**2))
-    sums.finish(each, is_done, sp.S.One)
+    least = each.name(sp.Max(sums.top, best, evaluate=False) - _FAR_BELOW)
+    is_too_far = ~is_short & _less(least, unreached)
+    is_past = ~is_short & _less(highest_from(each, done), least) & sums.are_small(gains, _NEGLIGIBLE**2)
+    sums.finish(each, _less(hi - lo, done) | is_past, sp.S.One)
+    each.set(sums.sums[0], where(is_too_far, sp.oo, sums.sums[0]))
     return sums.repeat(block, each, _MOST_BLOCKS)
 
 
