@@ -103,7 +103,7 @@ def _diffuse(network: Network, data: Observations, options: FitOptions) -> Fitte
         engine: Any = dispatcher.exact_engine(*form)
         shift, rank = engine.loglik(data).loglik - found.loglik, engine.rank(data)
         if sd >= WIDE or abs(shift - rank * math.log(sd)) <= _MOST_BIAS * max(rank, 1):
-            run = found.run._replace(history=[each + shift for each in found.run.history])
+            run = found.run._replace(history=tuple(each + shift for each in found.run.history))
             return found._replace(run=run, loglik=found.loglik + shift)
         sd *= _WIDENING
 

@@ -1,5 +1,6 @@
 """An engine that solves the independent parts of a network apart, each by its own engine."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from functools import reduce
@@ -43,7 +44,7 @@ def _accuracy(parts: list[Accuracy]) -> Accuracy | None:
         return None
     drawn = [each.facts for each in parts if "ess" in each.facts]
     stderr = sum(each.facts["stderr"] for each in parts if "ess" not in each.facts)
-    facts = {"stderr": np.asarray(stderr + np.hypot.reduce([0.0, *(each["stderr"] for each in drawn)]))}
+    facts = {"stderr": np.asarray(stderr + math.hypot(*(each["stderr"] for each in drawn)))}
     for name, worst in (("ess", np.min), ("collapsed", np.max)) if drawn else ():
         facts[name] = worst([each[name] for each in drawn], axis=0)
     return Accuracy("estimated", facts, {name: x for each in parts for name, x in each.nodes.items()})

@@ -31,7 +31,9 @@ class OnlineFilter(Protocol):
 class Engine(Protocol):
     """What every engine answers. An approximate one gives its errors in `Answer.accuracy`."""
 
-    name: str  # results show it as their `method`
+    @property
+    def name(self) -> str:
+        """Results show it as their `method`."""
 
     def loglik(self, data: Observations, /) -> Answer:
         """log p(y_1..T), which is -inf for impossible data. The other questions raise on such data."""

@@ -100,8 +100,8 @@ class StationaryStart:
         inverse, offsets, weights, noise = self._reduced(arrays)
         in_within = np.outer(in_offset, offsets) + in_weights @ weights.T + 2 * in_noise @ noise
         found = in_offset, in_within, in_weights[:, self._kept], in_noise @ inverse
-        for (name, index), part in zip(self._parts, found, strict=True):
-            gradients[name][index] += inverse.T @ part
+        for (name, entries), part in zip(self._parts, found, strict=True):
+            gradients[name][entries] += inverse.T @ part
 
 
 def _lyapunov(transition: np.ndarray, noise: np.ndarray) -> np.ndarray:
