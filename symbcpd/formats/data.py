@@ -50,7 +50,7 @@ class DataReader:
         """Data such as inputs may hold sequences of the `stacked` lengths without telling them apart."""
         self._network, self._stacked = network, stacked
         self._inputs = [name for name, node in network.declared.items() if node.input]
-        self._constant = [name for name in self._inputs if network.nodes[name].static]
+        self._constant = [name for name, node in network.nodes.items() if node.static]
         self._children = {own.name: name for name, node in network.nodes.items() if (own := weighed_by(node))}
         """For each node whose column holds log-likelihoods, the node that stands for those."""
         listed = [observed] if isinstance(observed, str) else list(() if observed is None else observed)
@@ -121,7 +121,7 @@ class DataReader:
         """Check and encode a table's columns, and order its rows. `source` is its file, if it has one."""
         data = self._checked(table, lengths, source)
         for name in self._constant:
-            _check_constant(data, name)
+            data = _with_constant(data, name) if name in data.columns else data
         return data.with_steps(STEP) if self._network.counts_steps else data
 
     def _checked(self, table: DataTable, lengths: Any, source: str) -> Observations:
@@ -250,13 +250,18 @@ def _check_aligned(table: DataTable, layout: ColumnLayout, index: Any) -> None:
             )
 
 
-def _check_constant(data: Observations, name: str) -> None:
+def _with_constant(data: Observations, name: str) -> Observations:
+    """The data with a static node's value, wherever a sequence has it, in all of that sequence's rows."""
     column, starts = data.columns[name], np.cumsum(data.lengths) - data.lengths
-    for row in np.argwhere(column != column[starts].repeat(data.lengths, axis=0))[:1, 0]:
+    filled = np.fmax.reduceat(column, starts).repeat(data.lengths, axis=0)
+    is_given, is_known = (~np.isnan(x) if x.dtype.kind == "f" else x != MISSING for x in (column, filled))
+    for row in np.argwhere(is_given & (column != filled))[:1, 0]:
         raise DataError(
-            f"{data._replace(source='').place(int(row))}: the input {name!r} is static, but it changes here. "
-            "Give it one value in each sequence."
+            f"{data._replace(source='').place(int(row))}: node {name!r} is static, but another row of the "
+            "sequence has another value. Give it one value in each sequence."
         )
+    incomplete = data.incomplete - {name} if is_known.all() else data.incomplete
+    return data._replace(columns={**data.columns, name: filled}, incomplete=incomplete)
 
 
 def _check_one_series(index: Any) -> None:

@@ -81,7 +81,7 @@ def test_a_latent_class_is_summed_out_once_in_a_sequence():
     assert np.allclose(found["Kind"].probabilities, (joint / joint.sum(axis=1)[:, None]).repeat([3, 2], 0))
     assert classes["Kind"].parents == ("Town",)
     assert classes.unroll(2).nodes == ("Town", "Kind", "Y[0]", "Y[1]")
-    with pytest.raises(sc.Error, match=r"row 4.*'Town' is static"):
+    with pytest.raises(sc.Error, match=r"row 3.*'Town' is static"):
         classes.loglik(data, [2, 3])
     drawn = classes.sample(6, sequences=400, seed=1, inputs={"Town": np.arange(400).repeat(6) % 2}, **FAST)
     assert not np.ptp(drawn.pop("Kind").reshape(-1, 6), axis=1).any()
@@ -100,6 +100,12 @@ def test_a_gaussian_random_effect_gives_equal_correlations():
     y, steps = [0.3, 1.9, 2.2, 4.0], np.arange(4)
     expected = stats.multivariate_normal.logpdf(y, np.ones(4), 5 + np.outer(steps, steps) + np.eye(4) / 4)
     assert model(nodes).loglik({"Y": y}, **FAST) == pytest.approx(expected, abs=1e-10)
+
+
+def test_a_static_value_may_stand_in_any_row_of_its_sequence():
+    rate = model({"U": {"static": True, "cpd": "Gamma(3, 1)"}, "Y": {"parents": ["U"], "cpd": "Poisson(U)"}})
+    expected = stats.gamma(3).logpdf(2) + stats.poisson(2).logpmf([1, 3]).sum()
+    assert rate.loglik({"U": [None, 2], "Y": [1, 3]}, **FAST) == pytest.approx(expected)
 
 
 @pytest.mark.slow

@@ -27,7 +27,7 @@ from symbcpd.ucpd.construction import Ucpd
 from symbcpd.ucpd.leak.bounds import leaking_axes, rows_of
 from symbcpd.ucpd.leak.grid import StateGrid, grid_of
 from symbcpd.ucpd.leak.tables import table_leak, varying
-from symbcpd.ucpd.whole.network import Unified
+from symbcpd.ucpd.whole.network import Unified, refuse_static
 
 MAX_TERMS = 2**16  # in the formulas of one CPD: each entry or row has a term for every bump
 _MOST_EXACT_ENTRIES = 16  # of a table of numbers; with formulas for 100, a model takes seconds to load
@@ -44,8 +44,8 @@ def unified_layout(unified: Unified, layout: Layout) -> Layout:
     those could not change alone.
     """
     network = unified.network
-    for name in (name for name, node in network.nodes.items() if node.static):
-        raise ModelError(f"node {name!r} is static, so it has no UCPD in each step. Unify `model.unroll(T)`.")
+    for node in network.nodes.values():
+        refuse_static(node)
     ucpds = {name: dict(_ucpds(unified, node)) for name, node in network.nodes.items()}
     every = [(key, ucpd) for by_key in ucpds.values() for key, ucpd in by_key.items()]
     has_written_start = any(key == "initial" and u.node.initial == "stationary" for key, u in every)

@@ -32,6 +32,13 @@ class Family(NamedTuple):
 Families = Mapping[str, Family]
 
 
+def refuse_static(node: Node) -> None:
+    if node.static and not node.input:
+        raise ModelError(
+            f"node {node.name!r} is static, so it has no UCPD in each step. Unify `model.unroll(T)`."
+        )
+
+
 class Unified:
     """A network with the options of `unify`. A mapping of widths is by finite node, and serves its lags."""
 
@@ -52,7 +59,7 @@ class Unified:
 
     def at(self, name: str, step: int) -> Ucpd | None:
         """The UCPD of a node at a step, where -1 is that of its `prior`; None where it has no CPD."""
-        node = self.network.nodes[name]
+        refuse_static(node := self.network.nodes[name])
         if (key := (name, min(step, node.reach))) not in self._ucpds:
             cpd = node.prior if step < 0 else cpd_at(self.network, name, step)
             self._ucpds[key] = None if cpd is None else self.nodes[name] if cpd is node.cpd else self.of(cpd)
