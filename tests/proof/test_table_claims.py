@@ -10,7 +10,6 @@ import symbcpd as sc
 
 CLAIMS = json.loads((Path(__file__).parents[1] / "cases" / "table_claims.json").read_text())["claims"]
 UNDECIDED = {
-    "bessel_wronskian",
     "kl_cauchy_cauchy",
     "laplace_of_bessel_j",
     "linearised_sine",

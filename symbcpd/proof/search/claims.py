@@ -1,12 +1,14 @@
 """The moves to try on a claim: splits that prove it, and undefined or divergent parts that refute it."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import reduce
 from itertools import islice, pairwise
 
 from flint import fmpq
 
 from symbcpd.proof.checker.balls import ball
+from symbcpd.proof.checker.derivatives import derivative
 from symbcpd.proof.checker.facts import Facts, is_mixed
 from symbcpd.proof.checker.forms import ZERO, Form, FormAtom, expression
 from symbcpd.proof.checker.logic import Route, descend
@@ -55,6 +57,21 @@ def splits(closed: Term, facts: Facts) -> Iterator[Move]:
             if part is closed and closed.head not in ("==", "!="):
                 yield from noting([], _monotone(difference, facts))
             yield from _cases(_variable_parts(difference), facts)
+            if part is closed and closed.head == "==":
+                yield from _constant_factor(difference, facts)
+
+
+def _constant_factor(difference: Form, facts: Facts) -> Iterator[Move]:
+    """A factor whose derivative is 0, as in a Wronskian, may be shown 0 by monotonicity both ways."""
+    for factor in (expression(atom.form) for atom in factors_of(difference) if atom.head == "Add"):
+        for x in sorted(factor.symbols, key=str):
+            with suppress(Unproved):
+                if holds(relation(ClaimEvaluator().value(derivative(factor, x), facts), "=="), facts):
+                    yield (
+                        "granted",
+                        (relation(factor, "<=" if holds(relation(factor, ">="), facts) else ">="),),
+                    )
+                    return
 
 
 def angles(closed: Term, facts: Facts) -> Iterator[Move]:
@@ -138,9 +155,11 @@ def _cases(atoms: list[FormAtom], facts: Facts) -> Iterator[Move]:
 def _monotone(difference: Form, facts: Facts) -> Iterator[Move]:
     """Arguments by monotonicity in one variable, from a stationary point or an end of its range."""
     t = fresh("t", facts.names)
-    variables = [Univariate(x, facts) for x in sorted(difference.symbols, key=str)]
-    derivatives = {in_x: in_x.derivative(difference) for in_x in variables}
-    for in_x in sorted(variables, key=lambda in_x: len(derivatives[in_x]))[:2]:
+    derivatives = {}
+    for in_x in (Univariate(x, facts) for x in sorted(difference.symbols, key=str)):
+        with suppress(Unproved):  # as in the order of a Bessel function
+            derivatives[in_x] = in_x.derivative(difference)
+    for in_x in sorted(derivatives, key=lambda in_x: len(derivatives[in_x]))[:2]:
         x = in_x.x
         stationary = [root for root in in_x.roots(derivatives[in_x], facts) if x not in root.symbols]
         sides = {root: facts.signs(facts.form(x - root)) for root in stationary}
