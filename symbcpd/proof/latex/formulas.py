@@ -173,8 +173,8 @@ class Formula:
         if mark == r"\odot":
             is_followed = self.sees_factor() and shape(self.inner(self.tokens[self.at :]).factor())
             if is_followed or sum(bool(shape(factor)) for factor in factors) > 1:
-                readings = "the matrix product first", "the elementwise product first"
-                raise ambiguous(r"\odot beside a matrix product", *readings, "Add brackets.")
+                orders = "the matrix product first", "the elementwise product first"
+                raise ambiguous(r"\odot beside a matrix product", *orders, "Add brackets.")
             return [*factors[:-1], joined(matrices.column(factors[-1], self.scope), "*", right)]
         if mark == "*":
             are_columns = all(
