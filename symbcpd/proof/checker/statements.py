@@ -12,7 +12,7 @@ from symbcpd.proof.checker.terms import BINDERS, CONNECTIVES, OPPOSITE, TRUE, Te
 from symbcpd.symbolic.parser import excerpt, suggestion
 
 _ARITIES = dict.fromkeys(OPPOSITE, 2) | {"Not": 1, "integer": 1, "sqrt": 0}
-_OF_ARRAYS = (
+_OF_ARRAYS: tuple[str, ...] = (
     "vector",
     "matrix",
     "positive_definite",

@@ -93,7 +93,7 @@ class Tail:
         if not piece.logs:
             return self._monomial_range(piece.monomial)
         p, j = piece.monomial
-        logs: dict[Monomial, Any] = {_LINEAR: p + max(j, 0) * self._log_slope}
+        logs: dict[Monomial, Any] = {_LINEAR: p + (j if j > 0 else 0) * self._log_slope}
         for (monomial, at), c in piece.logs:
             logs[monomial] = logs.get(monomial, 0) + c * self._rates[at]
         (q, k) = max(logs)
