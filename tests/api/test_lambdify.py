@@ -282,3 +282,23 @@ def test_a_ucpd_is_the_same_thing():
     expected = sp.lambdify(symbols, sp.Matrix([u.expr]).jacobian(symbols))(0.5, -1, 1.3)
     assert_allclose(f.jacobian(0.5, -1, 1.3), expected, rtol=1e-13)
     assert pickle.loads(pickle.dumps(f))(0.5, -1, 1.3) == f(0.5, -1, 1.3)
+
+
+@pytest.mark.parametrize(
+    ("formula", "limit"),
+    [
+        ("exp(x)/(3*exp(x) + exp(y) + 1)", 1 / 3),
+        ("3*exp(x)/(2*exp(x) + 1)", 3 / 2),
+        ("exp(x + y)/(exp(x) + 1)", np.exp(2)),
+    ],
+)
+def test_a_huge_exponent_cancels_from_a_ratio(formula, limit):
+    assert sc.lambdify(["x", "y"], formula)(np.array([1e3, 1e12, 1e20]), 2) == pytest.approx(limit, rel=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("formula", "limit"), [("(exp(x) + 1)/(3*exp(x) + exp(y))", 1 / 3), ("exp(2*x)/(3*exp(x) + y)^2", 1 / 9)]
+)
+def test_or_else_the_ratio_is_nan_before_it_loses_its_digits(formula, limit):
+    found = sc.lambdify(["x", "y"], formula)(np.array([1e3, 1e7, 1e12, 1e20]), 2)
+    assert found == pytest.approx([limit, limit, np.nan, np.nan], rel=1e-8, nan_ok=True)

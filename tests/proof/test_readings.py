@@ -13,9 +13,6 @@ import symbcpd as sc
 from symbcpd.proof import certificate, verified
 from symbcpd.proof.as_typed import DisagreementError, truth_at
 from symbcpd.proof.checker import facts
-from symbcpd.proof.checker.statements import read_statement
-from symbcpd.proof.checker.terms import Unproved
-from symbcpd.proof.search.searcher import Searcher
 from symbcpd.symbolic.parser import parse_tree
 from symbcpd.symbolic.writing import Writer
 
@@ -191,12 +188,11 @@ def test_eulers_constant():
     )
 
 
+@pytest.mark.slow
 def test_a_convergent_integral_is_not_said_to_diverge():
     # The double Pareto lognormal density, up to a factor. Each erfc is 1 - erf, whose parts diverge.
     body = "x^(-a - 1)*erfc((a - log(x))/sqrt(2)) + x^(b - 1)*erfc((b + log(x))/sqrt(2))"
-    statement = read_statement(f"Integral({body}, (x, 0, oo)) < oo", ["a > 0", "b > 0"])
-    with pytest.raises(Unproved, match="that was tried has no finite limit"):
-        Searcher().settle(statement.claim, statement.facts(), "claim")
+    assert sc.prove(f"Integral({body}, (x, 0, oo)) < oo", assume=["a > 0", "b > 0"]).verdict == "proved"
 
 
 @pytest.mark.slow

@@ -27,6 +27,7 @@ from symbcpd.symbolic.floats.stable_forms import is_steep, within_range
 
 _DECADES = {"float64": 280, "float32": 32}  # of the 308 and the 38 that they have
 _TYPICAL_POWER = 4
+_HUGE_EXPONENT, _LAST_EXPONENT = 2**26, 750  # where half the digits are lost, and where floats end
 _HARMLESS = sp.Float(2.0**20)  # beside factors no larger, one that underflows takes the product with it
 
 
@@ -107,11 +108,21 @@ class RangeTests:
 
 def _in_logs(expr: sp.Basic) -> sp.Basic:
     found = within_range(expr)
-    return (
-        found.replace(lambda part: part.is_Add and pivoted(part) is not None, pivoted)
-        if found.has(LogAddExp)
-        else found
-    )
+    if found.has(LogAddExp):
+        found = found.replace(lambda part: part.is_Add and pivoted(part) is not None, pivoted)
+    return sp.Mul(*(_unless_cancelled(each) for each in sp.Mul.make_args(found)))
+
+
+def _unless_cancelled(factor: sp.Expr) -> sp.Expr:
+    """NaN in place of an exponential whose moderate exponent is what remains of the log of a huge sum."""
+    if not isinstance(factor, sp.exp):
+        return factor
+    terms = sp.Add.make_args(factor.exp.args[0] if isinstance(factor.exp, Held) else factor.exp)
+    logs = [each for each in terms if isinstance(each.as_coeff_Mul()[1], LogAddExp | IfSmall | sp.Max)]
+    if not logs or len(terms) < 2:
+        return factor
+    size = sp.Add(*map(Magnitude, logs))
+    return factor * IfSmall(size, _HUGE_EXPONENT, 1, IfSmall(factor.exp, _LAST_EXPONENT, sp.nan, 1))
 
 
 def _for_huge_arguments(call: sp.Expr) -> sp.Expr:

@@ -240,8 +240,13 @@ def pivoted(total: sp.Add) -> sp.Expr | None:
     """a - log(e^a + e^b) as -log(1 + e^(b - a)), in which a is not subtracted from itself."""
     for term in total.args:
         factor, function = term.as_coeff_Mul()
-        for pivot in _summands(function) if isinstance(function, LogAddExp) else ():
+        summands = _summands(function) if isinstance(function, LogAddExp) else []
+        shared = (
+            sp.Add(*(part for part in sp.Add.make_args(each) if -factor * part in total.args))
+            for each in summands
+        )
+        for pivot in (*summands, *shared):
             rest = total - term + factor * pivot
             if len(sp.Add.make_args(rest)) - (rest == 0) < len(total.args) - 1:
-                return rest + factor * log_sum([each - pivot for each in _summands(function)])
+                return rest + factor * log_sum([each - pivot for each in summands])
     return None
