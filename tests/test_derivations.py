@@ -9,6 +9,7 @@ FOLDER = Path(__file__).parent.parent / "derivations"
 SCRIPTS = sorted(set(FOLDER.glob("*.py")) - {FOLDER / "page.py"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.stem)
 def test_a_page_is_up_to_date(script, monkeypatch):
     monkeypatch.syspath_prepend(FOLDER)

@@ -245,6 +245,7 @@ def test_what_was_not_asked_for_is_left_out():
     assert all(title in asked for title in ("Fitting", "Recursions", "[by signs]"))
 
 
+@pytest.mark.slow
 def test_a_sweep_on_other_processes_gives_the_same_report():
     model, options = sc.load("paper-4"), {"width": [0.1, 0.5], "digits": 10}
     with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool:

@@ -220,6 +220,7 @@ PAIRS = st.one_of(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=14)
 @given(pair=PAIRS)
 def test_mixtures_of_any_families_agree_with_scipys_densities(pair):
@@ -239,6 +240,7 @@ def scaled(least):
 gaussians = mixtures(st.tuples(st.just("Normal"), st.tuples(scaled(-30), scaled(1))))
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(
     p=gaussians,

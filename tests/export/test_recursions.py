@@ -45,6 +45,7 @@ PAIRS = [[1, NAN], [NAN, 3], [2, 5]]
 RECURSIONS = ["loglik", "filter", "smooth", "viterbi", "step"]
 
 
+@pytest.mark.slow
 def test_c_keeps_the_guard_and_refuses_bad_data(tmp_path):
     STUCK.compile(["Y"]).export("c", tmp_path, name="stuck")
     main = """
@@ -99,6 +100,7 @@ def test_c_takes_parameters_as_arguments(tmp_path):
     assert_allclose(run_c(tmp_path, "m", main), [filtered.loglik, best.log_joint, *rows.ravel()], rtol=1e-11)
 
 
+@pytest.mark.slow
 def test_c_for_several_chains_has_few_nested_loops(tmp_path):
     chain = {"states": 2, "initial": [0.5, 0.5], "cpd": [[0.9, 0.1], [0.2, 0.8]]}
     chains = {name: chain | {"parents": [f"{name}[t-1]"]} for name in "ABCD"}
@@ -110,6 +112,7 @@ def test_c_for_several_chains_has_few_nested_loops(tmp_path):
     run_c(tmp_path, "model")
 
 
+@pytest.mark.slow
 def test_c_kalman_filter(tmp_path):
     LEVEL.compile(["Y"]).export("c", tmp_path, name="level")
     main = f"""
@@ -128,6 +131,7 @@ def test_c_kalman_filter(tmp_path):
     assert_allclose(run_c(tmp_path, "level", main), expected, rtol=1e-11)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spread", [1e6, 1e30])
 def test_a_self_test_passes_under_a_diffuse_start_and_has_all_its_digits(tmp_path, spread):
     parts = tracking((1.0, 1.0, 1.0), spread, 0.5)
@@ -158,6 +162,7 @@ def test_c_with_matrices_as_parameters_and_many_states(tmp_path):
     run_c(tmp_path, "model")
 
 
+@pytest.mark.slow
 def test_numpy_merges_the_transitions_of_several_chains(tmp_path):
     chains = {
         name: {"states": size, "parents": [f"{name}[t-1]"], "initial": moves[0], "cpd": moves}
@@ -170,6 +175,7 @@ def test_numpy_merges_the_transitions_of_several_chains(tmp_path):
     run_python(tmp_path, ["m_numpy"], "result = 0")
 
 
+@pytest.mark.slow
 def test_numpy_modules_agree_with_the_kernels(tmp_path):
     for name, each, observed in [
         ("stuck", STUCK, ["Y"]),
@@ -238,6 +244,7 @@ result = [
 HOSTILE = ["*/ exit(3); /*", '""" ; raise SystemExit(3) #\\', "??/\nint", "é", "work", "NAN"]
 
 
+@pytest.mark.slow
 def test_names_neither_break_the_code_nor_run(tmp_path):
     state, seen, parameter, *others = HOSTILE
     nodes = {
@@ -276,6 +283,7 @@ def test_nothing_is_written_after_an_error(tmp_path, target, observed, message):
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("model.c", "mine")]
 
 
+@pytest.mark.slow
 def test_a_static_network_answers_one_query_for_each_row(tmp_path):
     kernel = sc.load("paper-2").compile(["V"])
     for target in ("c", "numpy"):
@@ -312,6 +320,7 @@ def test_a_posterior_that_an_outlier_would_round_away_comes_with_nan(tmp_path):
     assert math.isnan(module["smooth"]({"Y": [0, 1e9]})[0])
 
 
+@pytest.mark.slow
 def test_a_self_test_passes_for_a_regression_with_a_diffuse_start(tmp_path):
     nodes = {
         "U": {"input": True},

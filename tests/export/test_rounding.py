@@ -25,6 +25,7 @@ def loglik_of_differences(values, variances):
     return total
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["noise", "start"])
 def test_a_variance_that_rounding_hides_never_gives_a_wrong_likelihood(where, tmp_path):
     """X[0] - X[1] is a random walk, or a constant, of variance 2 (1 - r). A sensor of sd s reads it."""
@@ -53,6 +54,7 @@ def test_a_variance_that_rounding_hides_never_gives_a_wrong_likelihood(where, tm
                 assert each == pytest.approx(right, rel=1e-8) or (np.isnan(each) and not must_answer), (r, s)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["noise", "start"])
 def test_nor_a_wrong_covariance(where, tmp_path):
     """X[0] and X[1] have correlation r. Given X[0] plus noise of sd s, Var X[1] = 1 - r^2 / (1 + s^2)."""
@@ -200,6 +202,7 @@ def test_each_state_may_have_its_own_rank(tmp_path):
     assert loglik([1, 2], {"v": 3}) == pytest.approx(right)
 
 
+@pytest.mark.slow
 def test_a_covariance_of_low_rank_may_lose_no_more_of_it(tmp_path):
     loglik, _ = exported_likelihoods([[1, 1, 1], [1, 1, 1], [1, 1, "1 + e"]], {"e": 1}, tmp_path)
     assert loglik([1, 1, 2], {"e": 2}) == pytest.approx(loglik_of_differences([1, 2], [[1, 1], [1, 3]]))

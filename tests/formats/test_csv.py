@@ -186,6 +186,7 @@ def test_labels_that_look_alike_are_pointed_out(twin):
     assert len(variable.states) == 3
 
 
+@pytest.mark.slow
 @given(st.data(), st.sampled_from(",;\t|"), st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]))
 def test_splitting_undoes_the_standard_writer(data, separator, quoting):
     cells = st.text(f'a1é"\n {separator}', max_size=4).map(str.strip)

@@ -20,6 +20,7 @@ LOGLIK = -np.log(2 * np.pi) - np.log(5) / 2 - 3 / 2
 FILTERED, SMOOTHED = [0.5, 2.0], [1.0, 2.0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [None, *ESTIMATORS])
 def test_each_engine_answers_each_question(method):
     kernel, options = WALK.compile(backend="numpy"), {"method": method, "seed": 0}

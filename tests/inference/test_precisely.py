@@ -63,6 +63,7 @@ def test_a_long_ordinary_autoregression_is_not_rerun(monkeypatch):
     assert switching({"Y": walk}, sd=[1, 2]).loglik({"Y": values}) == pytest.approx(expected, rel=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["particles", "mixture"])
 def test_redundant_sensors_keep_a_switching_filters_rounding_from_growing(method):
     moves = ["Normal([X[t-1][0] + 0.3*X[t-1][1], 0.9*X[t-1][1]], 0)"]

@@ -41,6 +41,7 @@ def test_nile(public_data, name, maximum):
     assert abs(checked(network, series(public_data, name, "volume")).loglik - maximum) < 1e-5
 
 
+@pytest.mark.slow
 def test_hamilton_with_its_standard_errors(public_data):
     layout = sc.load("hamilton").to_dict()
     layout["parameters"] = {"mu": [0, 0], "a": [0] * 4, "variance": 1}
@@ -127,6 +128,7 @@ def test_a_constant_column(spread):
         assert not model({"mu": 0, "sd": 1}, Y={"cpd": spread}).fit({"Y": [2, 2, 2]}, **ONCE).converged
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::symbcpd.errors.ModelWarning")
 def test_a_collapse_under_a_hidden_gaussian_is_named_but_a_maximum_at_zero_is_none():
     nodes = {
@@ -287,6 +289,7 @@ def test_a_mixture_with_no_values_equals_a_hidden_node():
     close(sorted(mixed.values["mu"]), [0, 4], 0.2)
 
 
+@pytest.mark.slow
 def test_a_stationary_table_with_no_values():
     chain = {"states": 2, "parents": ["S[t-1]"], "initial": "stationary", "cpd": "A"}
     values = {"A": [[0.9, 0.1], [0.2, 0.8]], "p": [0.2, 0.7], "n": 10}

@@ -12,6 +12,7 @@ import pytest
 pty = pytest.importorskip("pty")
 
 
+@pytest.mark.slow
 def test_an_interrupted_fit_shows_progress_and_leaves_the_earlier_model_whole(tmp_path):
     rows = np.random.default_rng(0).choice(["yes", "no"], 3000)
     (data := tmp_path / "rain.csv").write_text("\n".join(["Umbrella", *rows]))

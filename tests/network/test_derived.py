@@ -77,6 +77,7 @@ def alone(cpd):
     return model(dict(zip("ab", CASES[cpd][0], strict=False)), Y={"cpd": cpd})
 
 
+@pytest.mark.slow
 @every_case
 def test_sampling_likelihood_gradient_and_fit(cpd):
     (values, peer), own = CASES[cpd], alone(cpd)
@@ -167,6 +168,7 @@ def test_a_constant_is_a_closed_form_where_one_is_proved():
     )
 
 
+@pytest.mark.slow
 @every_case
 def test_the_mass_is_proved(cpd):
     network = alone(cpd).network

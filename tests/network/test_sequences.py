@@ -68,6 +68,7 @@ def test_a_parameter_or_a_node_named_t_keeps_its_meaning():
         model({"t": {"input": True}, "Y": {"cpd": "Normal(t, 1)"}})
 
 
+@pytest.mark.slow
 def test_a_latent_class_is_summed_out_once_in_a_sequence():
     nodes = {
         "Town": {"states": 2, "static": True, "input": True},

@@ -11,6 +11,7 @@ from tests.inference.discrete.test_variable_elimination import coin, model_of
 from tests.oracles import enumeration
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(case=cases())
 def test_random_networks_unroll_to_what_enumeration_sums(case):

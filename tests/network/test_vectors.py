@@ -57,6 +57,7 @@ def test_sampling(cpd):
     assert_fits(alone(cpd), CASES[cpd][2].cdf, lambda drawn: drawn[:, 0] + drawn[:, 1])
 
 
+@pytest.mark.slow
 def test_a_multivariate_t_shares_one_scale_among_its_elements():
     def radius(drawn):
         return ((drawn - [1, 2, 3]) @ np.linalg.inv(SHAPE) * (drawn - [1, 2, 3])).sum(axis=1) / 3
@@ -109,6 +110,7 @@ def test_variables_of_sympy_stats(variable, text):
     assert model(Y={"cpd": variable}).network.nodes["Y"].size == 2
 
 
+@pytest.mark.slow
 def test_a_hidden_dirichlet_has_its_conjugate_posterior():
     counts = {"parents": ["P"], "size": 3, "cpd": "Multinomial(100, P)"}
     following = {"parents": ["P"], "states": 3, "cpd": "Categorical(P)"}

@@ -27,6 +27,7 @@ def run(script, *arguments):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_verify_works_without_sympy(tmp_path):
     claims = [
         ("Integral(exp(-x^4 - x)/sqrt(x), (x, 0, oo)) < 2", []),

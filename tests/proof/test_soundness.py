@@ -80,6 +80,7 @@ def test_the_claims_to_perturb_are_true_and_proved(left, right, assumptions):
     assert proved(f"{left} == {right}", *assumptions).verdict == "proved"
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(perturbed())
 def test_a_perturbed_claim_is_proved_only_if_still_true(case):
@@ -121,6 +122,7 @@ def leaves(node):
             yield from leaves(node[key])
 
 
+@pytest.mark.slow
 @settings(max_examples=80)
 @given(data=st.data())
 def test_any_change_to_a_certificate_is_refused(certificates, data):
@@ -142,6 +144,7 @@ def test_any_change_to_a_certificate_is_refused(certificates, data):
         proof.verified(json.dumps(changed).encode())
 
 
+@pytest.mark.slow
 @settings(max_examples=80)
 @given(data=st.data())
 def test_no_edit_of_the_steps_proves_a_false_claim(certificates, data):

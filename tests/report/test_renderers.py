@@ -74,6 +74,7 @@ def test_the_page_stands_alone(report, tmp_path):
     assert {"math", "details"} <= set(page.tags)
 
 
+@pytest.mark.slow
 def test_chromium_lays_the_page_out(report, tmp_path):
     if (chromium := shutil.which("chromium")) is None:
         pytest.skip("chromium is not installed")
@@ -90,6 +91,7 @@ def test_chromium_lays_the_page_out(report, tmp_path):
     assert "fits true typeset true drawn true" in shown.stdout
 
 
+@pytest.mark.slow
 def test_pdflatex_compiles_the_article(report, tmp_path):
     if shutil.which("pdflatex") is None:
         pytest.skip("pdflatex is not installed")

@@ -1,6 +1,9 @@
+import pytest
+
 from tests.searches.divergence import search
 
 
+@pytest.mark.slow
 def test_no_divergence_is_wrong():
     tallies = search(30).values()
     assert not any(tally["WRONG"] for tally in tallies)

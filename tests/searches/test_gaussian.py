@@ -3,6 +3,7 @@ import pytest
 from tests.searches.gaussian import search
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [30, 230])
 def test_a_few_hostile_gaussian_models(first):
     tally = search(range(first, first + 9))

@@ -3,6 +3,7 @@ import pytest
 from tests.searches.hybrid import search
 
 
+@pytest.mark.slow
 def test_a_few_hybrid_queries():
     assert search(range(6)) == {"within 4": 6}
 

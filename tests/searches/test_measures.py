@@ -3,6 +3,7 @@ import pytest
 from tests.searches import measures
 
 
+@pytest.mark.slow
 def test_a_few_pairs_of_families():
     assert list(measures.search(list(measures.cases(0))[::101])) == []
 

@@ -5,6 +5,7 @@ import pytest
 from tests.searches import rules
 
 
+@pytest.mark.slow
 def test_no_formula_in_an_entry_is_false():
     tally = rules.search_entries(2)
     assert len(tally) > 250 and not tally.failures

@@ -86,6 +86,7 @@ def test_belief_propagation_does_not_drop_the_points_that_cancel():
         network.query("X", {"Y": 1e6}, method="loopy")
 
 
+@pytest.mark.slow
 def test_sampling_refuses_a_density_that_cancels():
     lost = "Density(exp(40)*(cosh(x) - sinh(x)), x, 40, oo)"  # no digit is left, however cosh is rounded
     with pytest.raises(sc.ModelError, match="does not integrate to 1"):

@@ -132,6 +132,7 @@ def test_a_long_vector_with_a_singular_covariance_stays_in_its_span():
     assert_allclose(np.cov(factors), np.eye(3), atol=0.07)
 
 
+@pytest.mark.slow
 def test_nodes_of_one_form_keep_their_own_parents_numbers_and_draws():
     rng, nodes = np.random.default_rng(4), {"X0": {"cpd": "Normal(0, 1)"}, "X1": {"cpd": "Normal(0, 1)"}}
     links = {k: (*rng.choice(k, 2, replace=False), *rng.uniform(0.2, 0.6, 2).round(2)) for k in range(2, 40)}

@@ -162,6 +162,7 @@ def check_prediction(run, network, sequences, futures):
     run.check_marginals(result, expected, [v.name for v in network if not v.input])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("backend", "examples"), [("native", 3), ("numpy", 6), ("exact", 8)])
 def test_every_answer_equals_enumeration(backend, examples):
     # Each example derives a dozen programs, so shrinking one would take minutes.

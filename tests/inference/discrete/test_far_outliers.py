@@ -66,6 +66,7 @@ def test_a_hybrid_query_refuses_a_tie():
         network.query("S", {"Y": 1e20})
 
 
+@pytest.mark.slow
 def test_quadrature_does_not_state_an_error_that_rounding_exceeds():
     network = model({}, X={"cpd": "Beta(2, 2)"}, Y={"parents": ["X"], "cpd": "Normal(X, 1)"})
     assert network.query("X", {"Y": 1e20})["X"].stderr == math.inf

@@ -132,6 +132,7 @@ def print_peaks():
     print(peak(lambda: all(stream.update({"Y": value}) for value in data["Y"][:3000])))
 
 
+@pytest.mark.slow
 def test_memory_is_flat(pytestconfig):
     # In a process of its own, since what other tests left running would be traced too.
     command = [

@@ -105,6 +105,7 @@ def check_question(question, backend):
         assert agrees(probabilities(best.log_joint[[row]]), [weight])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["exact", "numpy"])
 @settings(max_examples=25)
 @given(question=questions())
@@ -233,6 +234,7 @@ def test_many_findings_do_not_underflow():
     assert result.loglik == pytest.approx(count / 2 * math.log(rare * (1 - rare)), rel=1e-14)
 
 
+@pytest.mark.slow
 def test_a_continuous_finding_informs_its_parents_and_children():
     alarm = {"states": 2, "parents": ["X"], "cpd": "Softmax([0, X])"}
     model = model_of(S=coin(0.5), X={"parents": ["S"], "cpd": "Normal(S, 1)"}, Alarm=alarm)

@@ -63,6 +63,7 @@ def test_the_gradient_of_a_large_mixture_equals_its_formula():
     assert sc.Model.from_dict(layout).gradient({"Y": y})["mu"] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_a_stream_of_a_long_vector_meets_a_point_mass():
     nodes = {
         "U": {"input": True},

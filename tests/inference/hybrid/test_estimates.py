@@ -30,6 +30,7 @@ def assert_integrated(found, loglik, mean, variance):
     assert own.sd == pytest.approx(sd, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_a_density_that_is_infinite_at_its_end_with_many_cases():
     model = network(X=("Gamma(0.3, 2)",), Y=("Poisson(X)", "X"))
     assert_integrated(model.query("X", {"Y": 0}), -0.3 * math.log(3), 0.2, 0.3 * 4 / 9)
@@ -61,6 +62,7 @@ def test_moments_that_do_not_exist_are_not_numbers():
     assert np.isnan([cauchy.mean, cauchy.sd, student.sd]).all() and student.mean == pytest.approx(3)
 
 
+@pytest.mark.slow
 def test_two_hidden_numbers():
     model = network(X=("Normal(0, 1)",), S=("Exponential(1)",), Y=("Normal(X^2, S)", "X", "S"))
 
@@ -117,6 +119,7 @@ def test_sampling_can_stand_in_for_an_exact_method():
     assert_agrees(found, *posterior(nodes, evidence), within=0.03)
 
 
+@pytest.mark.slow
 def test_a_node_that_needs_sampling_leaves_the_others_alone():
     found = three_rates().query(["Z", "B"], seed=0, samples=1000)
     assert found.method == "quadrature and importance sampling" and list(found) == ["Z", "B"]
@@ -131,6 +134,7 @@ def test_evidence_on_a_point_mass_is_summed_over_or_refused():
         network(S=([0.5, 0.5],), X=("Laplace(0, 1)",), Y=("Normal(2*X, S)", "X", "S")).query("S", {"Y": 1})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["quadrature", "importance"])
 def test_values_that_fix_a_node_only_together_are_refused(method):
     hidden = {"X": ("Laplace(0, 1)",), "G": ("Normal(0, 1)",), "A": ("Normal(X + G, 0)", "X", "G")}
@@ -221,6 +225,7 @@ def test_a_covariance_that_is_singular_in_a_narrow_range():
         sc.Model.from_dict({"nodes": nodes}).query("X", {"V": [1, 1]}, backend="numpy")
 
 
+@pytest.mark.slow
 def test_spreads_that_can_be_zero_are_weighed_where_no_point_mass_is_hit():
     counts = np.arange(1, 60)
     total = stats.poisson.pmf(counts, 3) @ stats.norm.pdf(4.5, 2 * counts, np.sqrt(counts))
@@ -265,6 +270,7 @@ def test_values_without_noise_that_leave_a_node_free_are_weighed():
     assert model.query([], {"A": 1, "B": 2}).loglik == pytest.approx(math.log(density), abs=1e-7)
 
 
+@pytest.mark.slow
 def test_too_many_switches_are_drawn_unless_an_exact_answer_is_demanded():
     switches = {f"S{at}": ([0.5, 0.5],) for at in range(21)}
     sums = {f"X{at}": (f"Normal(S{at} + X{at - 1}, 0)", f"S{at}", f"X{at - 1}") for at in range(1, 21)}

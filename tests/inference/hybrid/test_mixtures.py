@@ -64,6 +64,7 @@ def check(seed, **options):
         assert_agrees(found, loglik, expected)
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(seeds)
 def test_random_networks_agree_with_enumeration(seed):
@@ -74,6 +75,7 @@ def test_exact_numbers_agree_with_enumeration():
     check(0, exact=True)
 
 
+@pytest.mark.slow
 def test_many_cases_with_gaps_are_each_answered_as_if_alone():
     nodes = random_nodes(5, noiseless=0)
     cases = [random_evidence(nodes, seed) for seed in range(40)]

@@ -84,6 +84,7 @@ def test_a_low_narrow_bump_in_a_mean():
     )
 
 
+@pytest.mark.slow
 def test_a_peak_behind_gaussian_nodes_whose_spread_moves():
     model = network(
         X=NORMAL,
@@ -108,6 +109,7 @@ def test_a_peak_behind_gaussian_nodes_whose_spread_moves():
     )
 
 
+@pytest.mark.slow
 def test_a_peak_behind_nodes_without_noise():
     sensor = "Mixture([0.9, 0.1], [Laplace(D, 1e-7), Normal(0, 10)])"
     model = network(X=NORMAL, C=("Normal(X^3, 0)", "X"), D=("Normal(C - 60, 0)", "C"), Y=(sensor, "D"))

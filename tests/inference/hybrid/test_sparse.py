@@ -95,6 +95,7 @@ def test_a_refusal_names_a_node_and_the_cause(monkeypatch):
         model.query(method="mixtures")
 
 
+@pytest.mark.slow
 def test_redundant_readings_of_a_long_walk():
     def model(size):
         steps = {

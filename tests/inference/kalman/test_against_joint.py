@@ -159,6 +159,7 @@ def test_a_path_through_nodes_without_noise_has_the_models_own_density():
     check(5248979, {"backend": "numpy"}, ["viterbi"])
 
 
+@pytest.mark.slow
 @settings(max_examples=4)
 @given(seeds, st.sampled_from(TASKS[:-1]))
 def test_exact_results_equal_the_joint(seed, task):

@@ -58,6 +58,7 @@ def draw(seed):
     return data, rng.integers(1, 16, len(NAMES)) / 8 / [1, 1, 1, *2 ** rng.integers(0, 12, 3)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("start", "expected"), [(1, {True}), (1000, {True, False}), (10**9, {False})])
 def test_the_objective_is_right_whichever_form_gives_it(start, expected, monkeypatch):
     network, outcomes, is_right = model(start).network, set(), covariance_form.is_accurate

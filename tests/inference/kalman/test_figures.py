@@ -20,6 +20,7 @@ def local_level(mean=1000, start=1e6, step=1469.1, noise=15099, seen="Y"):
     return sc.Model.from_dict({"parameters": {"m": mean, "p": start, "q": step, "r": noise}, "nodes": nodes})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["nile_local_level", "nile_missing_local_level"])
 def test_the_nile(public_data, name):
     answers = json.loads((public_data / "answers.json").read_text())["series"]

@@ -62,6 +62,7 @@ def series(rows, seed=1):
     return seen
 
 
+@pytest.mark.slow
 def test_ragged_sequences_side_by_side_agree_with_the_textbook():
     lengths = np.array([1, 2, 260, *range(70, 150, 5)])
     pieces = [series(rows, seed=rows) for rows in lengths]
@@ -74,6 +75,7 @@ def test_ragged_sequences_side_by_side_agree_with_the_textbook():
     np.testing.assert_array_equal(found["Y"].mean[~np.isnan(data["Y"])], data["Y"][~np.isnan(data["Y"])])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "lengths"), [("smooth", [3, 140, 1, 50] * 8), ("viterbi", [5] * 16), ("filter", range(1, 20))]
 )
@@ -143,6 +145,7 @@ def test_the_gradient_where_inputs_and_states_enter_in_any_way():
     assert_gradient(model, data, "numpy")
 
 
+@pytest.mark.slow
 def test_the_gradient_at_a_variance_of_zero_and_under_a_diffuse_start():
     data = {"Y": [1, 2, 4]}
     formula = local_level(0, 1e30, None, None).loglik(data, exact=True)

@@ -68,6 +68,7 @@ LINEAR_DATA = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("question", ["filter", "smooth"])
 def test_a_finite_model_with_lags_missing_values_and_ragged_sequences(question):
     ask = getattr(FINITE, question)
@@ -316,6 +317,7 @@ def test_rounding_is_no_variance_where_sensors_without_noise_know_the_state(move
     assert float(found) == pytest.approx(joint.loglik, rel=1e-9)
 
 
+@pytest.mark.slow
 def test_the_dead_meter_is_found_at_one_in_a_million():
     battery = sc.load("battery").with_parameters(fail=1e-6)
     dead = battery.filter({"Meter": [5, 4.9, 5.1, 4.8] + [0] * 10}, particles=1000, seed=0)

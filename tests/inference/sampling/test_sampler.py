@@ -155,6 +155,7 @@ def test_each_node_of_a_hybrid_network_follows_its_parents():
     assert_follows(1000 * (drawn["Blur"] - level), "laplace")
 
 
+@pytest.mark.slow
 def test_a_seed_decides_the_sample_whatever_runs_it():
     def draw(steps=40, seed=1, kernel=None, **settings):
         kernel = kernel or HYBRID.compile(**settings)

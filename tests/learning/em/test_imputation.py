@@ -13,6 +13,7 @@ from tests.learning.checks import maximum
 NORMAL = stats.norm.logpdf
 
 
+@pytest.mark.slow
 def test_missing_values_in_a_finite_parent_and_in_its_continuous_child_are_exact():
     rng = np.random.default_rng(0)
     k = 1 * (rng.random(120) < 0.4)
@@ -90,6 +91,7 @@ def near_enough(fit, loglik, start):
     assert list(fit.stderr.values()) == pytest.approx(errors, rel=0.25)
 
 
+@pytest.mark.slow
 def test_missing_values_in_the_parent_of_a_logistic_node_are_estimated():
     rng = np.random.default_rng(2)
     x = 1 + rng.normal(size=200)
@@ -111,6 +113,7 @@ def test_missing_values_in_the_parent_of_a_logistic_node_are_estimated():
     assert "estimated, with standard error" in str(fit)
 
 
+@pytest.mark.slow
 def test_the_end_of_a_hidden_uniform_can_grow():
     rng = np.random.default_rng(3)
     y = rng.uniform(0, 10, 60) + rng.normal(size=60)

@@ -119,6 +119,7 @@ def test_missing_values_that_depend_on_other_columns_leave_no_bias():
     assert found.model.query("C")["C"].probabilities[1] == pytest.approx(data["C"].mean(), abs=0.02)
 
 
+@pytest.mark.slow
 def test_missing_values_in_gaussian_columns():
     x, noise = np.random.default_rng(3).normal(size=(2, 500))
     found = sc.learn({"X": x, "Y": np.where(x > 0.5, np.nan, 2 * x + noise)}, required=[("X", "Y")])

@@ -60,6 +60,7 @@ def test_each_kind_of_argument_is_checked(cpd, y, right):
     close(network.loglik({"X": [30.0], "Y": [y]}, backend="numpy"), right)
 
 
+@pytest.mark.slow
 def test_a_kalman_filter_whose_weight_cancels():
     network = model(
         X=INPUT, Z={"cpd": "Normal(0, 1e13)"}, Y={"parents": ["X", "Z"], "cpd": f"Normal(Z*({CANCELS}), 1)"}
@@ -83,6 +84,7 @@ def test_where_floats_are_all_there_is_lost_digits_are_an_error_or_nan(tmp_path)
         hidden.loglik({"Y": [1.0]}, backend="numpy")
 
 
+@pytest.mark.slow
 def test_a_query_that_integrates_over_what_cancels():
     rate = {"parents": ["X"], "cpd": "Exponential(Abs(1 + X) - 1)"}
     network = model(X={"cpd": "Uniform(1e-20, 2e-20)"}, Y=rate)
