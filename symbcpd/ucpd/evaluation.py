@@ -157,7 +157,7 @@ class _Contracted(FlatFunction):
         total: Any = parts[:, 1 + len(self._axes) :] if self._table is None else self._table
         for at, (variable, centres) in reversed(list(enumerate(self._axes, 1))):
             bumps, size = self._bump([columns[variable][:, None] - centres, parts[:, at, None]]), len(centres)
-            if total is self._table:
+            if self._table is not None and total is self._table:
                 total = bumps @ total.reshape(-1, size).T
             else:
                 terms = total.reshape(len(parts), -1, size) * bumps[:, None, :]

@@ -160,7 +160,7 @@ def _memory() -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if known else 2**38
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=2048)  # enough for a program for each of many independent parts
 @waiting("Deriving")
 @collection_paused()
 def compiled(recursion: Recursion, plan: Hashable, semiring: Hashable, *options: Any) -> Compiled:
