@@ -195,7 +195,7 @@ def decimal_text(value: Any, digits: int) -> str:
 
 def bound_text(value: Any, digits: int, *, up: bool) -> str:
     """A bound as a decimal that is still a bound: it is moved outward by more than rounding moves it back."""
-    if value == 0 or mpmath.isinf(value):
+    if value in (0, 1) or mpmath.isinf(value):
         return decimal_text(value, digits)
     with precision(bits_for(digits) + 32):
         ball = arb(value)

@@ -9,6 +9,7 @@ import sympy as sp
 from scipy import stats
 
 import symbcpd as sc
+from symbcpd.divergence.result import bound_text
 from tests.oracles import measures as oracle
 from tests.oracles.measures import law, mixture, mp
 from tests.searches.measures import MEASURES
@@ -232,6 +233,16 @@ def test_sampling_counts_the_rounding_of_large_terms():
     p, q = (f"Mixture([0.5, 0.5], [Dirichlet([{a}, {a}, {a}]), Dirichlet([1, 1, 1])])" for a in (1e15, 2e15))
     found = sc.kl(p, q)  # the peaks are Gaussians in the plane
     assert found.value is None or abs(found.value - (1 - mp.log(2)) / 2) <= found.error
+
+
+def test_a_bound_of_one_is_not_rounded_past_it():
+    assert bound_text(mp.one, 6, up=True) == "1.00000"
+
+
+@pytest.mark.parametrize("shift", ["1e-3", "1e-20"])
+def test_near_dirichlets_have_the_total_variation_of_the_element_that_differs(shift):
+    found = sc.total_variation("Dirichlet([2, 3, 4])", f"Dirichlet([2 + {shift}, 3, 4])", digits=12)
+    assert found.text == sc.total_variation("Beta(2, 7)", f"Beta(2 + {shift}, 7)", digits=12).text
 
 
 def test_bits():

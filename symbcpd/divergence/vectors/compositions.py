@@ -71,16 +71,17 @@ class DirichletPair(_Compositions):
         lines = [
             (sharp(b), sharp(a - b), 1 if at < len(self.pairs) else -1) for at, (a, b) in enumerate(pairs)
         ]
-        own, other = sharp(log_beta(self.own)), sharp(log_beta(self.other))
+        # s multiplies their difference, so that a wide box of s stays narrow where q is near p.
+        other, gap = sharp(log_beta(self.other)), sharp(log_beta(self.other) - log_beta(self.own))
 
         def at(s: acb, shift: acb) -> acb:
             for start, slope, side in lines:
                 z = start + slope * s
                 shift += side * z.lgamma() if z.real > 0 or not z.imag.contains(0) else arb.nan()
-            return (shift - s * own - (1 - s) * other).exp()
+            return (shift + s * gap - other).exp()
 
         stirling = (side * slope * abs(slope).log() for _, slope, side in lines if not slope.contains(0))
-        return Continuation(at, sum(stirling, other - own))
+        return Continuation(at, sum(stirling, gap))
 
 
 class MultinomialPair(_Compositions):
