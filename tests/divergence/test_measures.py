@@ -6,10 +6,14 @@ import pickle
 import mpmath
 import pytest
 import sympy as sp
+from flint import acb
 from scipy import stats
 
 import symbcpd as sc
-from symbcpd.divergence.result import bound_text
+from symbcpd.divergence.result import PrecisionRequest, bound_text
+from symbcpd.divergence.shares import ComponentWeights
+from symbcpd.divergence.vectors.compositions import DirichletPair
+from symbcpd.network.reading import read_distribution
 from tests.oracles import measures as oracle
 from tests.oracles.measures import law, mixture, mp
 from tests.searches.measures import MEASURES
@@ -242,7 +246,19 @@ def test_a_bound_of_one_is_not_rounded_past_it():
 @pytest.mark.parametrize("shift", ["1e-3", "1e-20"])
 def test_near_dirichlets_have_the_total_variation_of_the_element_that_differs(shift):
     found = sc.total_variation("Dirichlet([2, 3, 4])", f"Dirichlet([2 + {shift}, 3, 4])", digits=12)
+    assert found.guarantee == "enclosed"
     assert found.text == sc.total_variation("Beta(2, 7)", f"Beta(2 + {shift}, 7)", digits=12).text
+
+
+@pytest.mark.parametrize("q", ["[2, 3, 5]", "[3, 2, 4]", "[0.1, 0.2, 0.3]", "[9, 0.5, 4]"])
+def test_the_bound_on_a_dirichlet_tail_holds_and_is_tight(q):
+    pair = map(read_distribution, ("Dirichlet([2, 3, 4])", f"Dirichlet({q})"))
+    continued = DirichletPair(*pair, ComponentWeights(), PrecisionRequest.of()).continuation()
+    for lean in (-0.5, 0.5):
+        start, *later = (0.5 + acb(lean, 0.875) * reach for reach in (300, 301, 500, 1e4))
+        logs = [abs(continued.at(s, -continued.drift * s)).log() for s in (start, *later)]
+        assert all(log < continued.beyond(start) for log in logs)
+        assert continued.beyond(start) < logs[0] + 2
 
 
 def test_bits():

@@ -16,6 +16,7 @@ from symbcpd.divergence.result import PrecisionRequest
 from symbcpd.divergence.shares import ComponentWeights, Shares
 from symbcpd.divergence.signs import all_positive, held_log, is_zero, known_sign
 from symbcpd.network.distributions.base import Distribution
+from symbcpd.quadrature.errors import Undefined
 from symbcpd.symbolic.balls import sharp
 from symbcpd.symbolic.numbers import build
 
@@ -81,7 +82,29 @@ class DirichletPair(_Compositions):
             return (shift + s * gap - other).exp()
 
         stirling = (side * slope * abs(slope).log() for _, slope, side in lines if not slope.contains(0))
-        return Continuation(at, sum(stirling, gap))
+        return Continuation(at, sum(stirling, gap), lambda s: _stirling_bound(lines, s) - other)
+
+
+def _stirling_bound(lines: list[tuple[arb, arb, int]], s: acb) -> arb:
+    """Bounds the real part of the sum of side (log Γ(b + d s) - d s log |d|), from s on along a steep ray.
+
+    With w = d s and |w| >= 2b, log Γ(b + w) is (w + b - 1/2) log w - w + log(2π)/2, to within
+    (3b² + b + 4)/|w|: Stirling's remainder is at most sec²(θ/2)/(12|z|) at the angle θ, here under 155°.
+    The slopes cancel, so what is left is a power of |s|, and a fall with Im s from the negative slopes.
+    """
+    total, power, fall = arb(0), arb(0), arb(0)
+    for b, slope, side in lines:
+        if slope.is_zero():
+            total += side * b.lgamma()
+            continue
+        if not (s.imag > 4 and (size := abs(slope * s)) > 2 * b):
+            raise Undefined
+        total += side * ((b - 0.5) * size.log() + (2 * arb.pi()).log() / 2) + (3 * b * b + b + 4) / size
+        power += side * (b - 0.5)
+        fall -= arb.pi() * side * slope.min(arb(0))
+    if not (power < 0 or 1.2 * power < fall * abs(s)):  # else it may yet rise
+        raise Undefined
+    return total - fall * s.imag
 
 
 class MultinomialPair(_Compositions):
