@@ -109,8 +109,7 @@ class ChernoffPair(Comparison):
             ball = planned.evaluate(self.request.deadline)
             if term.is_gap:
                 ball = of_p * sharp(term.without_q) + of_q * sharp(term.without_p) - ball
-        is_proved = continued.is_proved and not (isinstance(path, _Ray) and continued.beyond is None)
-        return TrialValue(ball, "contour integral", is_proved)
+        return TrialValue(ball, "contour integral", continued.is_proved)
 
 
 def _cases(value: sp.Expr) -> list[tuple[sp.Expr, Any]]:
@@ -180,7 +179,6 @@ class _Ray(_Line):
         reach = horizon.start.sinh()
         if self.lean == 0:  # there |M(s)| is at most M(1/2)
             return ((self.log_p + self.log_q) / 2).exp() / reach
-        if self.continued.beyond is None:
-            return sum((finite(self.at(acb(horizon.start + step))).abs_upper() for step in (0, 1, 3)), arb(0))
+        assert self.continued.beyond is not None  # the pairs without it have another total variation
         s = 0.5 + self.direction * reach
         return (self.continued.beyond(s) + self.drift * s.real + self.log_q).upper().exp() / reach
