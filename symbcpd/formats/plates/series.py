@@ -1,8 +1,7 @@
 """A long table with a row for each member at each time, as the series of a dynamic ground network."""
 
 from collections import ChainMap
-from collections.abc import Hashable, Iterable
-from contextlib import suppress
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,7 @@ from symbcpd.errors import DataError, located
 from symbcpd.formats.cells import listing
 from symbcpd.formats.plates.members import LongTable, find_members, gathered, labels_in, read_tables
 from symbcpd.formats.tables import as_array
-from symbcpd.formats.times.columns import meaning
-from symbcpd.formats.times.dates import read_dates
+from symbcpd.formats.times.columns import Clock, clocks_of, meaning
 from symbcpd.inference.core.missing import is_missing
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.plates.grounding import ground_names
@@ -75,35 +73,72 @@ def _add_key(table: LongTable, name: str, population: Population) -> None:
 
 
 def _steps(table: LongTable, network: Network) -> tuple[np.ndarray, dict[Hashable, np.ndarray]]:
-    """Each row's step, and the columns of time with a cell for each step."""
+    """Each row's step, in time order, and the columns of time with a cell for each step."""
     cells, taken = table.cells, {*table.keys.values(), *network.plates.classes["nodes"]}
+    keys = np.column_stack([np.zeros(table.rows, int), *table.members.values()])
+    owners = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
     others = [
         each
         for each in cells.headers
         if each not in taken and cells.whole_column(each, table.rows) is not None
     ]
-    clocks = [each for each in others if meaning(each) or read_dates(cells.columns[each], False)]
-    if not clocks:
-        return _in_turn(table), {}
-    ranks = []
-    for header in clocks:
-        labels, codes = labels_in(table, header, "time")
-        with suppress(ValueError):
-            codes = np.unique(np.array(labels, float), return_inverse=True)[1][codes]
-        ranks.append(codes)
-    _, first, steps = np.unique(np.column_stack(ranks), axis=0, return_index=True, return_inverse=True)
-    return steps.ravel(), {header: as_array(cells.columns[header])[first] for header in clocks}
+    clocks = clocks_of(cells, others, table.rows)
+    timed = [each for each in others if meaning(each) or any(each in clock.headers for clock in clocks)]
+    columns = {header: as_array(cells.columns[header]) for header in timed}
+    for steps, clock in _orders(table, clocks, timed, owners):
+        # What stays the same in each member's rows, such as a date of birth, is no clock.
+        if owners.max() + 1 < table.rows and _determines(owners, steps):
+            continue
+        if clock and not columns.keys() >= set(clock.headers):
+            columns["date"] = as_array(clock.column)
+        first = np.unique(steps, return_index=True)[1]
+        return steps, {
+            header: column[first]
+            for header, column in columns.items()
+            if (clock and header in clock.headers) or _determines(steps, column.astype(str))
+        }
+    return _in_turn(table, owners), {}
 
 
-def _in_turn(table: LongTable) -> np.ndarray:
+def _orders(
+    table: LongTable, clocks: list[Clock], timed: list[Hashable], owners: np.ndarray
+) -> Iterator[tuple[np.ndarray, Clock | None]]:
+    """The rows' steps by each clock, the best first; then by the labels in any other column of time."""
+    for clock in sorted((each for each in clocks if each.readings), key=lambda each: each.priority):
+        times = min(clock.readings, key=lambda each: np.nanmax(each.elapsed) - np.nanmin(each.elapsed))
+        steps = np.unique(times.elapsed, return_inverse=True)[1]
+        if (lacking := np.isnan(times.elapsed)).any() and not _determines(owners, steps):
+            raise DataError(
+                f"{clock.name}, {table.row(lacking.argmax())}: it gives no time. Give one, or drop the row."
+            )
+        yield _unwrapped(steps, owners) if times.period else steps, clock
+    for header in (each for each in timed if meaning(each)):
+        yield labels_in(table, header, "time")[1], None
+
+
+def _determines(groups: np.ndarray, values: np.ndarray) -> bool:
+    """Whether the values are the same within each group."""
+    return bool((values == values[np.unique(groups, return_index=True)[1][groups]]).all())
+
+
+def _unwrapped(steps: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """A clock that starts again, as the months 11, 12, 1 do, begins where that puts all rows in order."""
+    order = np.argsort(owners, kind="stable")
+    is_next = np.diff(owners[order]) == 0
+    for start in range(count := steps.max() + 1):
+        if (np.diff((turned := (steps - start) % count)[order])[is_next] >= 0).all():
+            return turned
+    return steps
+
+
+def _in_turn(table: LongTable, owners: np.ndarray) -> np.ndarray:
     """Without a column of time, each member's rows are its steps."""
-    keys = np.column_stack([np.zeros(table.rows, int), *table.members.values()])
-    _, owners, counts = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
+    counts = np.bincount(owners)
     if counts.min() < counts.max():
         raise DataError(
             f"its members have from {counts.min()} to {counts.max()} rows, and none of the columns "
             f"{listing(table.cells.headers)} is a time. Add a column 'step' or 'date'."
         )
     steps = np.empty(table.rows, int)
-    steps[np.argsort(owners.ravel(), kind="stable")] = np.arange(table.rows) % counts[0]
+    steps[np.argsort(owners, kind="stable")] = np.arange(table.rows) % counts[0]
     return steps

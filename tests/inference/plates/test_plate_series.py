@@ -124,3 +124,33 @@ def test_static_nodes_and_the_step_number_in_a_plate():
     cov = np.eye(12) + (plot[:, None] == plot) + (step[:, None] == step)
     wanted = stats.multivariate_normal(step / 10, cov).logpdf(table["Crop"])
     assert plots.loglik(table, observed="Crop", **QUICK) == pytest.approx(wanted, abs=1e-9)
+
+
+WALK = {
+    "Level": {"parents": ["Level[t-1]"], "initial": "Normal(0, 1)", "cpd": "Normal(Level[t-1], 1)"},
+    "Sales": {"parents": ["Level"], "cpd": "Normal(Level, 1)"},
+}
+SALES = pd.DataFrame({"Shop": list("bbbbaaaa"), "Sales": [1, 2, 3, 5, -1, -2, -3, 1.0]})
+DAYS = pd.DatetimeIndex([*pd.date_range("2024-01-30", periods=4)] * 2)
+SHUFFLED = [2, 7, 0, 5, 3, 4, 1, 6]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        SALES.assign(month=[11, 12, 1, 2] * 2),
+        SALES.set_axis(DAYS).iloc[SHUFFLED],
+        SALES.assign(date=DAYS.strftime("%d/%m/%Y")).iloc[SHUFFLED],
+        SALES.assign(year=[2023, 2023, 2024, 2024] * 2, month=[11, 12, 1, 2] * 2).iloc[SHUFFLED],
+        SALES.assign(date=DAYS, opened=["2001-01-01"] * 4 + ["2005-03-01"] * 4).iloc[SHUFFLED],
+        SALES.assign(born=["2001-01-01"] * 4 + ["2005-03-01"] * 4),
+        SALES.assign(step=[0, 1, 2, 3] * 2, date=pd.date_range("2024-01-01", periods=8)).iloc[SHUFFLED],
+    ],
+)
+def test_a_members_rows_are_taken_and_given_back_in_time_order(table):
+    nodes = {name: node | {"plate": "Shop"} for name, node in WALK.items()}
+    found = sc.Model.from_dict({"plates": {"Shop": {}}, "nodes": nodes}).smooth(table, **QUICK)
+    walk = np.minimum.outer(range(1, 5), range(1, 5))
+    sales = np.array([SALES.Sales[SALES.Shop == shop] for shop in found["Level"].members])
+    assert found.loglik == pytest.approx(stats.multivariate_normal(cov=walk + np.eye(4)).logpdf(sales).sum())
+    assert found["Level"].mean == pytest.approx(walk @ np.linalg.solve(walk + np.eye(4), sales.T))
