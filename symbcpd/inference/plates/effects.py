@@ -62,9 +62,13 @@ class RandomEffects:
             is_valid &= bool(fine.all())
         return logs, is_valid
 
-    def _integrated(self, values: Arrays, grid: np.ndarray | None) -> tuple[np.ndarray, ...]:
-        """A grid that resolves each posterior, the weights on it, and each log-integral with its error."""
+    def _integrated(self, values: Arrays, grid: np.ndarray | None, moments: bool) -> tuple[np.ndarray, ...]:
+        """A grid that resolves each posterior, its log-weights, and each log-integral with its error.
+
+        For the `moments` of a positive node it also spans the second moment's integrand, further out.
+        """
         reach, members, is_even = _REACH[self._support], np.arange(self._size), grid is not None
+        moments &= self._support == _HALF_LINE
         if grid is None:
             grid = np.tile(np.sinh(np.linspace(-1, 1, 2 * _POINTS) * np.arcsinh(reach)), (self._size, 1))
         count = grid.shape[1] if is_even else _POINTS
@@ -74,6 +78,9 @@ class RandomEffects:
             if not np.isfinite(top).all() or not _has_one_peak(logs):
                 raise NeedsGrounding(f"a posterior of {self._name!r} has several peaks, or none")
             inside = logs > top - _DEPTH
+            if moments:
+                squares = logs + 2 * grid
+                inside |= squares > squares.max(axis=1, keepdims=True) - _DEPTH
             first, last = inside.argmax(axis=1) - 1, grid.shape[1] - inside[:, ::-1].argmax(axis=1)
             is_open = inside[:, 0] | inside[:, -1]
             if is_open.any() and not is_even:
@@ -82,7 +89,7 @@ class RandomEffects:
                 whole = log_sum(logs)
                 errors = np.abs(log_sum(logs[:, ::2]) + np.log(2) - whole)[:, 0]
                 if is_valid and errors.max() < _TOLERANCE:
-                    return grid, np.exp(logs - whole), whole[:, 0] + np.log(grid[:, 1] - grid[:, 0]), errors
+                    return grid, logs - whole, whole[:, 0] + np.log(grid[:, 1] - grid[:, 0]), errors
                 if (count := 2 * count - 1) > _MOST_POINTS:
                     break
             span = grid[:, -1] - grid[:, 0]
@@ -96,12 +103,13 @@ class RandomEffects:
     ) -> tuple[float, float, dict[str, Any]]:
         """As `GaussianPlates`. Within a fit, the search for the grids starts from the last ones."""
         start, self._last = self._last if gradient is not None else None, None
-        grid, weights, logs, errors = self._integrated(values, start)
-        points, self._last = self._values(grid)[0], grid
+        grid, log_weights, logs, errors = self._integrated(values, start, bool(targets))
+        points, weights, self._last = self._values(grid)[0], np.exp(log_weights), grid
         for formulas, owners in self._terms if gradient else ():
             formulas.add_gradient(values, points[owners], weights[owners][..., None], gradient or {})
         mean = (weights * points).sum(axis=1)
-        moments = MeanCov(mean, (weights * (points - mean[:, None]) ** 2).sum(axis=1))
+        spreads = np.exp(log_weights + 2 * np.log(np.abs(points - mean[:, None])))  # A square could overflow.
+        moments = MeanCov(mean, spreads.sum(axis=1))
         return float(logs.sum()), float(errors.sum()), dict.fromkeys(targets, moments)
 
 

@@ -361,3 +361,13 @@ def test_the_rows_are_the_declared_members_of_a_plate_without_a_column():
     assert draws.query("M", {"Y": [1, 2, 3]})["M"].mean == pytest.approx(6 / 4)
     with pytest.raises(sc.DataError, match="no column 'Draw'"):
         draws.loglik({"Y": [1, 2]})
+
+
+@pytest.mark.parametrize(
+    ("prior", "sd"),
+    [("LogNormal(0, 3)", stats.lognorm(3).std()), ("InverseGamma(2.2, 1)", stats.invgamma(2.2).std())],
+)
+def test_quadrature_reaches_the_tail_that_makes_the_variance(prior, sd):
+    waits = model(GROUPED, U=("Group", [], prior), Y=("Row", ["U"], "Exponential(1/U)"))
+    found = waits.query("U", {"Group": ["a", "b"], "Y": [None, 3]})
+    assert found["U"].sd[0] == pytest.approx(sd, rel=1e-6)
