@@ -35,16 +35,22 @@ _FOR_SHORT_ROWS = "Give every cell, even an empty one, and delete any notes belo
 _FOR_LONG_ROWS = "Name every column, and quote each cell that holds the separator, as 1,5 may."
 
 
-def parse(content: bytes, wanted: Callable[[str], bool] | None) -> DataTable:
-    """Split a file into Arrow columns of text, and find its header and decimal mark."""
+def parse(
+    content: bytes, wanted: Callable[[str], bool] | None, is_key: Callable[[str], bool] | None = None
+) -> DataTable:
+    """Split a file into Arrow columns of text, and find its header and decimal mark.
+
+    A key's column helps to find the header, but its labels, such as 1.10, say nothing of the decimal mark.
+    """
     if (decoded := to_text(content)) is None:
         raise DataError("the file is not text, but a workbook or the like. Save it as CSV in UTF-8.")
     text = decoded.encode().replace(b"\0", b"").rstrip(b" \n") + b"\n"
     top = list(islice(io.BytesIO(text), _HEADER_LINES))
-    position, separator, headers = _find_header([line.decode() for line in top], wanted)
+    is_known = (lambda header: wanted(header) or is_key(header)) if wanted and is_key else wanted
+    position, separator, headers = _find_header([line.decode() for line in top], is_known)
     named = [i for i, header in enumerate(headers) if header.strip()]
     kept = [i for i in named if wanted is None or wanted(headers[i])]
-    if not kept:
+    if not kept and is_key is None:
         return DataTable(tuple(headers), {})
 
     body = text[sum(map(len, top[: position + 1])) :]

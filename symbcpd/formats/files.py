@@ -17,18 +17,20 @@ MAX_UNPACKED = 2**31
 
 
 @waiting("Reading the data")
-def from_file(path: str, wanted: Callable[[str], bool] | None) -> DataTable:
+def from_file(
+    path: str, wanted: Callable[[str], bool] | None, is_key: Callable[[str], bool] | None = None
+) -> DataTable:
     """A Parquet file, or text in rows and cells, perhaps gzipped; for "-", standard input.
 
-    Columns that are not `wanted` may be left out.
+    Columns that are not `wanted` may be left out, unless `is_key` says which hold labels.
     """
     content = content_of(path)
     # A text file may begin with the same four letters, but it has no zero bytes.
     if content.startswith(b"PAR1") and b"\0" in content:
-        return _from_parquet(content, wanted)
+        return _from_parquet(content, None if is_key else wanted)
     from symbcpd.formats.csv import parse
 
-    return parse(content, wanted)
+    return parse(content, wanted, is_key)
 
 
 def content_of(path: str) -> bytes:

@@ -2,8 +2,9 @@
 
 import math
 import os
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -111,8 +112,10 @@ def _tables(data: Any, plates: Plates, nodes: Mapping[str, Any]) -> list[LongTab
                 raise DataError(f"{folder}: two files have the name of plate {plate!r}. Keep one.")
         if not data:
             raise DataError(f"{folder}: no file has the name of a plate. Add {min(plates.plates)}.csv.")
+    matcher = HeaderMatcher({name: node.size for name, node in nodes.items()}, set(), settled=False)
+    read = partial(_table, plates, matcher.wants)
     if not isinstance(data, Mapping):
-        return [] if data is None else [_table(None, data)]
+        return [] if data is None else [read(None, data)]
     single = {
         name: [value]
         for name, value in data.items()
@@ -121,21 +124,25 @@ def _tables(data: Any, plates: Plates, nodes: Mapping[str, Any]) -> list[LongTab
     rest = {name: value for name, value in data.items() if name not in single}
     tables = [LongTable("the data", TOP, from_memory(single))] if single else []
     if not any(map(_is_table, rest.values())):
-        return tables + ([_table(None, rest)] if rest else [])
+        return tables + ([read(None, rest)] if rest else [])
     for name, value in rest.items():
         if name not in plates.plates or not _is_table(value):
             raise DataError(
                 f"{show(name)} is not a plate with its table.{suggestion(str(name), plates.plates)} Give one "
                 f"long table, or a table for each of {listing(plates.plates)}."
             )
-    return tables + [_table(name, value) for name, value in rest.items()]
+    return tables + [read(name, value) for name, value in rest.items()]
 
 
-def _table(owner: str | None, given: Any) -> LongTable:
+def _table(plates: Plates, is_node: Callable[[str], bool], owner: str | None, given: Any) -> LongTable:
     is_file = isinstance(given, str | os.PathLike)
     place = os.fsdecode(given) if is_file else f"table {owner!r}" if owner else "the table"
     with located(place):
-        return LongTable(place, owner, from_file(place, None) if is_file else from_memory(given))
+        if not is_file:
+            return LongTable(place, owner, from_memory(given))
+        keys = {tidy(plate).casefold() for plate in plates.plates}
+        cells = from_file(place, is_node, lambda header: tidy(header).casefold() in keys)
+        return LongTable(place, owner, cells)
 
 
 def _read_columns(table: LongTable, plates: Plates, network: Network, wanted: set[str]) -> None:

@@ -145,3 +145,11 @@ def test_a_class_is_proved_and_reported_once_in_plate_notation(tmp_path):
 def test_labels_that_look_alike_get_a_warning():
     with pytest.warns(UserWarning, match="'ann' and 'Ann' are taken for two members"):
         sc.load(NAME).loglik(GRADES | {"Student": ["ann", "Ann", "bob"]})
+
+
+def test_labels_say_nothing_of_the_decimal_mark(tmp_path):
+    school, path = sc.load(NAME), tmp_path / "grades.csv"
+    path.write_text("Grades;of;2024\nStudent;Course;Score\nann;1.10;1\nann;1.1;0,5\nbob;1.10;-0,25\n")
+    assert school.loglik(path) == pytest.approx(school.loglik(GRADES))
+    path.write_text("Student;Course;Score\nann;1.10;1,250\n")
+    assert school.loglik(path) == school.loglik({"Student": [1], "Course": [1], "Score": [1.25]})
