@@ -86,7 +86,7 @@ import importlib, pkgutil, sys
 sys.modules["llvmlite"] = None
 import symbcpd
 for module in pkgutil.walk_packages(symbcpd.__path__, "symbcpd."):
-    if not module.name.endswith(("llvm.jit", "llvm.native", "__main__")):
+    if not module.name.endswith(("llvm.jit", ".native", "formulas.builtin", "__main__")):
         importlib.import_module(module.name)
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=300)

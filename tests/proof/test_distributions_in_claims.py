@@ -60,3 +60,12 @@ def test_a_range_that_may_run_backwards_keeps_the_support():
 def test_misuse_is_named(formula, cause):
     with pytest.raises(FormulaError, match=cause):
         sc.prove(f"{formula} == 0")
+
+
+@pytest.mark.slow
+def test_an_angle_meets_only_what_lies_on_its_circle():
+    claim = "KL(VonMises(m, k), Uniform(-pi, pi)) == k*besseli(1, k)/besseli(0, k) - log(besseli(0, k))"
+    assert sc.prove(claim, assume="k > 0", seconds=60).verdict == "proved"
+    for formula in ("KL(VonMises(0, 4), Normal(0, 1))", "KL(Uniform(-9, 9), VonMises(0, 4))"):
+        with pytest.raises(FormulaError, match="where the circle is cut"):
+            sc.evaluate(formula)

@@ -7,6 +7,7 @@ that one case, so that it is undefined elsewhere.
 from collections.abc import Callable, Sequence
 
 from symbcpd.errors import FormulaError
+from symbcpd.network.distributions.families import FAMILIES
 from symbcpd.proof import prover
 from symbcpd.proof.checker.proofs import PROVED
 from symbcpd.proof.statements import densities
@@ -135,7 +136,33 @@ def _is_count(law: SyntaxTree, context: Context) -> bool:
     return law_at(law, listing(*[number(0)] * size) if is_listed else trees.name("x"), context).is_count
 
 
+def _are_angles(law: SyntaxTree) -> set[bool]:
+    """For its components, whether the density repeats."""
+    if law.text != "Mixture":
+        return {law.text in FAMILIES and FAMILIES[law.text].periodic}
+    return {each for part in [*densities.arguments(law).values()][1].parts for each in _are_angles(part)}
+
+
+def _refuse_angle_beside_line(*laws: SyntaxTree) -> None:
+    if len({each for law in laws for each in _are_angles(law)}) > 1:
+        raise FormulaError(
+            "an angle meets a density that does not repeat, so the value depends on where the circle is cut. "
+            "Say where, as in Truncated(VonMises(m, k), -pi, pi)."
+        )
+
+
+def _on_circle(law: SyntaxTree, context: Context) -> SyntaxTree:
+    """A `Uniform` on any whole period as a uniform angle; another distribution as it is."""
+    if law.text != "Uniform":
+        return law
+    lo, hi = densities.arguments(law).values()
+    is_period = context.shows(filled("hi - lo == 2*pi", lo=lo, hi=hi))
+    return call("WrappedCauchy", number(0), number(0)) if is_period else law
+
+
 def _entropy(context: Context, law: SyntaxTree) -> SyntaxTree:
+    _refuse_angle_beside_line(law)
+
     def term(_: SyntaxTree, p: SyntaxTree, within: Context) -> SyntaxTree:
         return _where_positive(trees.negated(joined(p, "*", call("log", p))), p, within)
 
@@ -149,6 +176,9 @@ def _divergence(context: Context, first: SyntaxTree, second: SyntaxTree) -> Synt
         raise FormulaError(
             f"{first.text} and {second.text} have values of different kinds. Give KL two alike."
         )
+    if True in _are_angles(first) | _are_angles(second):
+        first, second = _on_circle(first, context), _on_circle(second, context)
+        _refuse_angle_beside_line(first, second)
     others: list[Law] = []
 
     def term(x: SyntaxTree, p: SyntaxTree, within: Context) -> SyntaxTree:
