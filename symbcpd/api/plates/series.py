@@ -10,6 +10,7 @@ from symbcpd.api.plates.sampling import label_column
 from symbcpd.api.results import Posterior
 from symbcpd.errors import Error
 from symbcpd.formats.headers import SEQUENCE
+from symbcpd.formats.output import ColumnGroup
 from symbcpd.formats.plates.series import spelled
 from symbcpd.network.graph import Network
 from symbcpd.network.plates.grounding import ground_names
@@ -30,6 +31,13 @@ class PlatePosterior(Posterior):
 
     def _by_step(self) -> Any:
         return {name: Posterior.__getitem__(self, name) for name in self}
+
+    def columns(self) -> list[ColumnGroup]:
+        """Members that ran as sequences are listed under their plate's name."""
+        found = super().columns()
+        if self._are_apart and self._population.columns:
+            found[0] = [self._population.plates.home[next(iter(self._population.columns))]], found[0][1]
+        return found
 
     def __getitem__(self, name: str) -> Any:
         population = self._population

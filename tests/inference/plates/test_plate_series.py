@@ -109,7 +109,7 @@ def test_members_that_share_nothing_run_as_sequences():
     assert found["Ill"].members[-2:] == ["b99", "a99"]
     assert found["Ill"].probabilities[:, -2] == pytest.approx(wanted["Ill[b]"].probabilities)
     assert cows.predict(many, steps=4, **QUICK)["Test"].probabilities.shape == (4, 200, 2)
-    assert list(found.to_pandas().iloc[-1][["sequence", "step"]]) == ["a99", 2]
+    assert list(found.to_pandas().iloc[-1][["Cow", "step"]]) == ["a99", 2]
 
 
 def test_static_nodes_and_the_step_number_in_a_plate():
@@ -154,3 +154,4 @@ def test_a_members_rows_are_taken_and_given_back_in_time_order(table):
     sales = np.array([SALES.Sales[SALES.Shop == shop] for shop in found["Level"].members])
     assert found.loglik == pytest.approx(stats.multivariate_normal(cov=walk + np.eye(4)).logpdf(sales).sum())
     assert found["Level"].mean == pytest.approx(walk @ np.linalg.solve(walk + np.eye(4), sales.T))
+    assert found.to_pandas().Shop.tolist() == np.repeat(found["Level"].members, 4).tolist()
