@@ -13,6 +13,7 @@ import sympy as sp
 from symbcpd.inference.core.results import MeanCov
 from symbcpd.inference.plates.formulas import Arrays, NeedsGrounding, Setting
 from symbcpd.inference.plates.nested import log_densities, log_sum, summed
+from symbcpd.inference.plates.predictions import Predictions
 from symbcpd.network.linear_gaussian import rows_of
 
 _POINTS, _MOST_POINTS, _MOST_ZOOMS = 49, 1537, 40
@@ -26,8 +27,14 @@ _REACH = {_LINE: 1e12, _HALF_LINE: 600.0, _UNIT: 36.0}
 class RandomEffects:
     name = "quadrature"
 
-    def __init__(self, setting: Setting, members: Mapping[str, np.ndarray], hidden: Sequence[str]) -> None:
-        """As `GaussianPlates`, for one hidden class."""
+    def __init__(
+        self,
+        setting: Setting,
+        members: Mapping[str, np.ndarray],
+        hidden: Sequence[str],
+        leaves: Sequence[str] = (),
+    ) -> None:
+        """As `GaussianPlates`, for one hidden class. It predicts the missing values of the `leaves`."""
         (self._name,) = hidden
         node: Any = setting.network.nodes[self._name]
         supports = {tuple(row.support[:2]) for row in rows_of(node.cpd)}
@@ -40,7 +47,10 @@ class RandomEffects:
             for name, some in members.items()
             for _, formulas in log_densities(setting, name, some, hidden)
         ]
+        self._leaves = {name: Predictions(setting, name, self._name) for name in leaves}
+        self._depth = _DEPTH * (4 if leaves else 1)  # A leaf's mean may grow as fast as an exponential.
         self._rows = sum(len(owners) for _, owners in self._terms)
+        self._rows += sum(each.rows for each in self._leaves.values())
         self._last: np.ndarray | None = None
 
     def _values(self, grid: np.ndarray) -> tuple[np.ndarray, Any]:
@@ -77,10 +87,10 @@ class RandomEffects:
             top = logs.max(axis=1, keepdims=True)
             if not np.isfinite(top).all() or not _has_one_peak(logs):
                 raise NeedsGrounding(f"a posterior of {self._name!r} has several peaks, or none")
-            inside = logs > top - _DEPTH
+            inside = logs > top - self._depth
             if moments:
                 squares = logs + 2 * grid
-                inside |= squares > squares.max(axis=1, keepdims=True) - _DEPTH
+                inside |= squares > squares.max(axis=1, keepdims=True) - self._depth
             first, last = inside.argmax(axis=1) - 1, grid.shape[1] - inside[:, ::-1].argmax(axis=1)
             is_open = inside[:, 0] | inside[:, -1]
             if is_open.any() and not is_even:
@@ -110,7 +120,25 @@ class RandomEffects:
         mean = (weights * points).sum(axis=1)
         spreads = np.exp(log_weights + 2 * np.log(np.abs(points - mean[:, None])))  # A square could overflow.
         moments = MeanCov(mean, spreads.sum(axis=1))
-        return float(logs.sum()), float(errors.sum()), dict.fromkeys(targets, moments)
+        return (
+            float(logs.sum()),
+            float(errors.sum()),
+            {self._name: moments} | self._predicted(values, grid, weights),
+        )
+
+    def _predicted(self, values: Arrays, grid: np.ndarray, weights: np.ndarray) -> dict[str, Any]:
+        """The leaves' posteriors, on a grid that is refined until it resolves them too."""
+        while True:
+            found = {
+                name: each(values, self._values(grid)[0], weights) for name, each in self._leaves.items()
+            }
+            if all(each is not None for each in found.values()):
+                return found
+            if grid.shape[1] >= _MOST_POINTS:
+                raise NeedsGrounding(f"a prediction from {self._name!r} has jumps or corners")
+            finer = np.linspace(grid[:, 0], grid[:, -1], 2 * grid.shape[1] - 1, axis=1)
+            grid, log_weights, *_ = self._integrated(values, finer, True)
+            weights = np.exp(log_weights)
 
 
 def _has_one_peak(logs: np.ndarray) -> bool:

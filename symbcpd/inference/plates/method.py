@@ -29,7 +29,7 @@ class PlateMethod:
         columns, nodes = dict(population.columns), network.nodes
         setting, self.used = Setting(network, population, columns), set[str]()
         """The parameters and nodes that the answer depends on."""
-        needed, read = {*columns, *targets}, set(targets)
+        needed, read = {*columns, *targets}, set[str]()
         for name in reversed(order_of(network)):
             if name in needed:
                 read |= (parents := {each.name for each in nodes[name].parents})
@@ -39,7 +39,7 @@ class PlateMethod:
             if aggregate.formula != 1 and not all(map(setting.is_complete, aggregate.parents)):
                 raise NeedsGrounding(f"{name} reads nodes that are not observed")
             columns[name] = aggregated(setting, name)
-        hidden = {name for name in read if not setting.is_complete(name)}
+        hidden = {name for name in read.union(targets) if not setting.is_complete(name)}
         groups: list[tuple[set[str], dict[str, np.ndarray]]] = []
         for name in (name for name in nodes if name in needed and nodes[name].cpd):
             self.used |= nodes[name].cpd.names  # type: ignore[union-attr]
@@ -51,7 +51,7 @@ class PlateMethod:
             groups.append((scope, members))
         self._parts = [
             (
-                _method(setting, members, [name for name in nodes if name in scope]),
+                _method(setting, members, [name for name in nodes if name in scope], hidden - read),
                 scope.intersection(targets),
             )
             for scope, members in groups
@@ -81,14 +81,19 @@ def _seen(name: str, column: np.ndarray) -> np.ndarray:
     return np.flatnonzero(~lacking[:, 0])
 
 
-def _method(setting: Setting, members: dict[str, np.ndarray], hidden: list[str]) -> Any:
+def _method(setting: Setting, members: dict[str, np.ndarray], hidden: list[str], unread: set[str]) -> Any:
+    """`unread` has the hidden classes that are only asked about, and are no parents."""
     nodes: Any = setting.network.nodes
     if all(nodes[name].states for name in hidden):
         return NestedPlates(setting, members, hidden)
     if all(is_linear_gaussian(nodes[name].cpd, {*hidden}) for name in members):
         return GaussianPlates(setting, members, hidden)
-    if len(hidden) == 1 and nodes[hidden[0]].kind == "continuous" and not nodes[hidden[0]].size:
-        return RandomEffects(setting, members, hidden)
+    leaves = [name for name in hidden if name in unread and not nodes[name].size] if len(hidden) > 1 else []
+    effects = [name for name in hidden if name not in leaves]
+    if len(effects) == 1 and nodes[effects[0]].kind == "continuous" and not nodes[effects[0]].size:
+        members = {name: some for name, some in members.items() if name not in leaves}
+        members |= {name: _seen(name, setting.columns[name]) for name in leaves if name in setting.columns}
+        return RandomEffects(setting, members, effects, leaves)
     raise NeedsGrounding(
         f"the hidden {', '.join(map(repr, hidden))} are not all finite, or all linear-Gaussian, or one "
         "continuous node"

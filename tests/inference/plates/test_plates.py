@@ -371,3 +371,24 @@ def test_quadrature_reaches_the_tail_that_makes_the_variance(prior, sd):
     waits = model(GROUPED, U=("Group", [], prior), Y=("Row", ["U"], "Exponential(1/U)"))
     found = waits.query("U", {"Group": ["a", "b"], "Y": [None, 3]})
     assert found["U"].sd[0] == pytest.approx(sd, rel=1e-6)
+
+
+def test_missing_values_below_a_random_intercept_are_predicted_past_the_ground_limit():
+    mixed = model(
+        GROUPED,
+        U=("Group", [], "Normal(0, 2)"),
+        Count=("Row", ["U"], "Poisson(exp(U))"),
+        Pass=("Row", ["U"], ["1/(1 + exp(3*U))", "1/(1 + exp(-3*U))"], ["no", "yes"]),
+    )
+    table = {"Group": [0, 0, 1, *[2] * 1000], "Count": [4, None, None, *[1] * 1000]}
+    found = mixed.query(["Count", "Pass"], table | {"Pass": [None, "no", *[None] * 1001]})
+    u = np.linspace(-30, 30, 6001)
+    prior, passes = stats.norm.pdf(u, 0, 2), 1 / (1 + np.exp(-3 * u))
+    for row, weights in ((1, prior * stats.poisson.pmf(4, np.exp(u)) * (1 - passes)), (2, prior)):
+        mean, square = (np.average(np.exp(k * u), weights=weights) for k in (1, 2))
+        assert found["Count"].mean[row] == pytest.approx(mean, rel=1e-7)
+        assert found["Count"].cov[row] == pytest.approx(mean + square - mean**2, rel=1e-7)
+        chance = found["Pass"].probabilities[0 if row == 1 else row, 1]
+        assert chance == pytest.approx(np.average(passes, weights=weights), abs=1e-7)
+    assert (found["Count"].mean[0], found["Count"].sd[0], found["Pass"].probabilities[1, 0]) == (4, 0, 1)
+    assert found.guarantee == "estimated"
