@@ -229,9 +229,10 @@ def hessian_diagonal(
                 steps, refusals = -1e-3 * steps, refusals + 1
                 continue
             change = space.gradient(new.point, new.gradient) - gradient
-            if columns is not None and len(indices) == 1:
-                columns[indices[0]] = change / steps
             falls = np.abs(change[indices] * steps)
+            # A step that left a plateau far behind says nothing of the curvature on it.
+            if columns is not None and len(indices) == 1 and (falls[0] < 1 or space.bounded[indices[0]]):
+                columns[indices[0]] = change / steps
             found[indices] = np.where(falls > 0, falls / steps**2, 1)
             if space.bounded[indices].all() or 1e-12 < falls.max() < 1:
                 break
