@@ -224,3 +224,6 @@ def test_a_constant_takes_in_a_distant_second_peak():
         loglik("Mass(exp(-k^1.1) + exp(-(k - U)^2/10^6), k)", 200_000)
     wells = 2 * special.gamma(1.25) + np.sqrt(np.pi) / 100
     assert loglik("exp(-x^4) + exp(-(x^2 - U)^2), x", 1e4) == pytest.approx(-np.log(wells))
+    spike = integrate.quad(lambda x: np.exp(-((x**3 + x - 1010) ** 2)), 9.9, 10.1, points=[10])[0]
+    expected = -np.log(2 * special.gamma(1.25) + spike)
+    assert loglik("exp(-x^4) + exp(-(x^3 + x - U)^2), x", 1010) == pytest.approx(expected, abs=1e-9)

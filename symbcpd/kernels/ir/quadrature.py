@@ -26,6 +26,7 @@ _MOST_GRIDS, _FEWEST_GRIDS = 1024, 4
 _AGREEMENT = sp.Rational(1, 10**10)  # each halving about doubles the digits, so the last sum has far more
 _TERMS, _MOST_BLOCKS = 128, 512
 _PROBES, _PROBE_STEP = 64, sp.Rational(1, 4)  # from the 128th term to the billionth
+_CELLS, _CELL, _BISECTIONS = 256, sp.Rational(1, 4), 52  # out to 4e13
 _FAR_BELOW = 10**4  # in logs, where a probe on a peak's flank may lie
 _NEGLIGIBLE = sp.Rational(1, 2**50)
 _FAR = sp.Integer(10) ** 30
@@ -89,10 +90,9 @@ def edges_of(
 def landmarks_of(formula: sp.Expr, x: sp.Symbol) -> list[sp.Expr]:
     """Where the formula may peak, kink or jump: 0, and the zeros and vertices of its sums and comparisons."""
     log_x = sp.Dummy("log_x")
-    found, bases = [sp.S.Zero], {each.base for each in formula.atoms(sp.Pow)}
+    found = [sp.S.Zero]
     for part in _differences(formula):
         found += _turning_points(part, x)
-        found += _roots(part, x) if part in bases else []
         with suppress(ValueError):  # SymPy cannot rebuild a Max of constants that it cannot compare.
             found += map(sp.exp, _turning_points(part.xreplace({sp.log(x): log_x, x: sp.S.Zero}), log_x))
     return list(dict.fromkeys(found))[:_MAX_LANDMARKS]
@@ -119,14 +119,38 @@ def _turning_points(expr: sp.Expr, x: sp.Symbol) -> list[sp.Expr]:
     return [] if root.has(sp.zoo, sp.nan, sp.oo, -sp.oo) else [root]
 
 
-def _roots(expr: sp.Expr, x: sp.Symbol) -> list[sp.Expr]:
-    """The zeros of a parabola that may have some, as in the double well (x^2 - a)^2."""
-    if not expr.is_polynomial(x) or (a := expr.diff(x, 2) / 2).has(x) or a == 0:
-        return []
-    c, b = (each.xreplace({x: sp.S.Zero}) for each in (expr, expr.diff(x)))
-    if (square := b**2 - 4 * a * c).is_nonpositive:
-        return []
-    return [(side * sp.sqrt(sp.Abs(square)) - b) / (2 * a) for side in (-1, 1)]
+def _marks(block: Block, total: Total) -> list[sp.Expr]:
+    """Its landmarks, with the zeros of each curve that is raised to a power, as in (x^3 - a)^2."""
+    formula = total.integrand.formula
+    bases = {part.args[0] for part in formula.atoms(sp.Pow, sp.Abs) if part.args[0].is_Add}
+    curves = [each for each in sp.ordered(bases) if each.diff(VARIABLE).has(VARIABLE)]
+    zeros = (
+        _outer_zeros(block, total.filled(each), axes_of(total)) for each in curves if not each.is_nonzero
+    )
+    return [*map(total.filled, landmarks_of(formula, VARIABLE)), *(x for pair in zeros for x in pair)]
+
+
+def _outer_zeros(block: Block, curve: sp.Expr, scope: Scope) -> list[sp.Expr]:
+    """The first and last change of sign, by a scan and bisection in asinh(x); infinite if there is none."""
+
+    def is_negative(block: Block, v: sp.Expr) -> sp.Expr:
+        x = block.name(sp.sinh(v))
+        value = block.name(substitute(stable(curve), {VARIABLE: x}))
+        return block.name(where(missing(value), sp.nan, where(_less(value, 0), 1, 0)))
+
+    def changes(block: Block, v: sp.Expr, width: sp.Expr) -> sp.Basic:
+        return _equal(is_negative(block, v) + is_negative(block, v + width), 1)
+
+    start = block.name((Axis("`cell`", _CELLS) - _CELLS // 2) * _CELL)
+    has_zero, found = changes(block, start, _CELL), []
+    for op, none in (("min", sp.oo), ("max", -sp.oo)):
+        left, each = block.let("zero", scope, where(has_zero, start, none), op), block.sibling()
+        width = block.let("width", (), _CELL)
+        each.set(width, width / 2)
+        each.set(left, where(changes(each, left, width), left, left + width))
+        block.statements.append(While(sp.true, each.statements, _BISECTIONS))
+        found.append(block.name(sp.sinh(left)))
+    return found
 
 
 class _Forms(NamedTuple):
@@ -219,7 +243,7 @@ def _sum(block: Block, total: Total) -> Entry:
     logs = terms(block, count, probe, side, later)[0]
     first, second = (logs.xreplace({later: sp.S(each)}) for each in (0, 1))
     risen = block.name(where(_less(first, second), second, -sp.oo))
-    marks = [total.filled(mark) for mark in landmarks_of(integrand.formula, VARIABLE)]
+    marks = _marks(block, total)
     edges = edges_of(block, marks, lo, hi, sums.scope)
     nearest = block.name(sp.floor(where(_less(_size(edges), _FAR), edges, 0) + sp.S.Half))
     outward = where(_less(nearest, 0), -1 - 2 * nearest, 2 * nearest)
@@ -247,7 +271,7 @@ def _integral(block: Block, total: Total) -> Entry:
     """The trapezoid rule, as a sum of shifted copies of one grid. It is checked as their number doubles."""
     integrand, sums, each = total.integrand, _Sums(block, total), block.sibling()
     lo, hi = (block.name(stable(total.filled(end))) for end in integrand[1:3])
-    marks = [total.filled(mark) for mark in landmarks_of(integrand.formula, VARIABLE)]
+    marks = _marks(block, total)
     edges = edges_of(block, marks, lo, hi, scope := sums.scope).tensor
     piece, at = Axis("`piece`", len(marks) + 1), Axis("`point`", _POINTS)
     start, stop = edges[(*scope, piece)], edges[(*scope, piece + 1)]
