@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from symbcpd.caching import cached_property
-from symbcpd.quadrature import enclosures
-from symbcpd.quadrature.enclosures import REACH, ZERO, Enclosure, chosen
+from symbcpd.kernels.enclosures import rules as enclosures
+from symbcpd.kernels.enclosures.rules import REACH, ZERO, Enclosure, chosen
 
 DEGREE = 16
 _ELLIPSE = REACH + np.sqrt(REACH**2 - 1)

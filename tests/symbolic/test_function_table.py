@@ -14,10 +14,10 @@ import symbcpd as sc
 from symbcpd.errors import FormulaError, LimitError
 from symbcpd.kernels.backends.multiprecision import Precise
 from symbcpd.kernels.callables import vectorise
+from symbcpd.kernels.enclosures.formulas import EnclosureEvaluator
+from symbcpd.kernels.enclosures.rules import REACH, Enclosure
 from symbcpd.kernels.ir.program import Let, Program, Scan, Tensor, t
 from symbcpd.kernels.runners import prepare
-from symbcpd.quadrature.enclosed_formulas import EnclosureEvaluator
-from symbcpd.quadrature.enclosures import REACH, Enclosure
 from symbcpd.quadrature.formulas import enclose_integral
 from symbcpd.symbolic.balls import evaluate, precision
 from symbcpd.symbolic.functions import FUNCTIONS, erfcx

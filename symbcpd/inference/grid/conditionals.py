@@ -17,12 +17,12 @@ from symbcpd.inference.grid.narrow_features import centres_of, formulas_of, hidd
 from symbcpd.inference.grid.tables import GridAxis, GridTable, NoGrid, applied, axes_of
 from symbcpd.inference.sampling.drawing import table_of
 from symbcpd.kernels.callables import vectorise
+from symbcpd.kernels.enclosures.formulas import check_functions
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.distributions.gaussians import GaussianVector
 from symbcpd.network.distributions.mixtures import components_of
 from symbcpd.network.graph import Values
-from symbcpd.quadrature.enclosed_formulas import check_functions
 
 Element = tuple[str, int]
 """A node's name, and a position in it; 0 for a scalar."""

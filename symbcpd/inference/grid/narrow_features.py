@@ -14,9 +14,9 @@ import sympy as sp
 from symbcpd.errors import LimitError
 from symbcpd.inference.grid.mesh import ORDER
 from symbcpd.inference.grid.tables import GridAxis, GridTable, axes_of
+from symbcpd.kernels.enclosures.formulas import EnclosureEvaluator
+from symbcpd.kernels.enclosures.rules import Enclosure
 from symbcpd.network.distributions.base import Distribution, Softmax
-from symbcpd.quadrature.enclosed_formulas import EnclosureEvaluator
-from symbcpd.quadrature.enclosures import Enclosure
 from symbcpd.symbolic.functions import MONOTONE
 
 _MAX_RATIO = 4  # of the enclosed range to that at the nodes

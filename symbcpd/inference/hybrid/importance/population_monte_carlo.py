@@ -29,10 +29,10 @@ from symbcpd.inference.hybrid.importance.proposals import (
 from symbcpd.inference.hybrid.point_masses.rank_bound import RankBound
 from symbcpd.inference.hybrid.quadrature.bounds import DensityBounds, axis_of
 from symbcpd.inference.hybrid.structure import elements, restricted, with_inputs
+from symbcpd.kernels.enclosures.rules import ZERO, within
 from symbcpd.network.ancestry import ancestors, descendants
 from symbcpd.network.graph import Network
 from symbcpd.quadrature.boxes import BoxAxis, Planner
-from symbcpd.quadrature.enclosures import ZERO, within
 
 _PRIOR_SHARE = 0.1
 _EARLIER_SHARE = 0.15  # for some of the mixtures before the last, which are wider

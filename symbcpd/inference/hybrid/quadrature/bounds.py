@@ -20,6 +20,8 @@ from symbcpd.inference.core.runtime import Arrays
 from symbcpd.inference.hybrid.mixtures import Mixtures
 from symbcpd.inference.hybrid.quadrature.gaussian_bounds import GaussianFilter, normal_log_density
 from symbcpd.inference.hybrid.structure import asked, refuse_partial
+from symbcpd.kernels.enclosures.formulas import EnclosureEvaluator, check_functions
+from symbcpd.kernels.enclosures.rules import REACH, ZERO, Enclosure, chosen, power
 from symbcpd.network.cpds import Formulas, TableCpd
 from symbcpd.network.distributions.base import BOUND, Categorical, Distribution
 from symbcpd.network.distributions.mixtures import Mixture
@@ -28,8 +30,6 @@ from symbcpd.network.linear_gaussian import is_gaussian, linear
 from symbcpd.network.probes import support_of
 from symbcpd.network.tabulate import to_floats
 from symbcpd.quadrature.boxes import RULE_ERROR, Bounds, BoxAxis
-from symbcpd.quadrature.enclosed_formulas import EnclosureEvaluator, check_functions
-from symbcpd.quadrature.enclosures import REACH, ZERO, Enclosure, chosen, power
 from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.floats.stable_forms import stable, stable_log
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from symbcpd.quadrature.enclosures import ONE, ZERO, Enclosure, chosen, log, power
+from symbcpd.kernels.enclosures.rules import ONE, ZERO, Enclosure, chosen, log, power
 
 _ROUNDING = 1e-9
 

@@ -16,9 +16,9 @@ from symbcpd.inference.hybrid.quadrature.bounds import LARGEST_VALUE, DensityBou
 from symbcpd.inference.hybrid.quadrature.iterated import outer_integral
 from symbcpd.inference.hybrid.quadrature.sums import Integrals, concatenated, on_boxes, total
 from symbcpd.inference.hybrid.structure import cutset, elements, pruned
+from symbcpd.kernels.enclosures.rules import Enclosure
 from symbcpd.network.graph import Network
 from symbcpd.quadrature.boxes import Bounds, Boxes, Planner, log_totals, product_rule
-from symbcpd.quadrature.enclosures import Enclosure
 
 MAX_DIMENSIONS = 2
 _PROBES = 256

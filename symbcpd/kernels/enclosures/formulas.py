@@ -11,8 +11,8 @@ from sympy.logic.boolalg import Boolean
 
 from symbcpd.errors import LimitError
 from symbcpd.kernels.callables import vectorise
-from symbcpd.quadrature import enclosures as rules
-from symbcpd.quadrature.enclosures import ONE, Enclosure, Truth, less, power, where
+from symbcpd.kernels.enclosures import rules
+from symbcpd.kernels.enclosures.rules import ONE, Enclosure, Truth, less, power, where
 from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.floats.operations import pivoted
 from symbcpd.symbolic.functions import ARGUMENTS, FunctionEntry, IfLess, entry_of, generic_definition

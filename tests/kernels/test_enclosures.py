@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import sympy as sp
 
-from symbcpd.quadrature.enclosed_formulas import EnclosureEvaluator
-from symbcpd.quadrature.enclosures import REACH, Enclosure
+from symbcpd.kernels.enclosures.formulas import EnclosureEvaluator
+from symbcpd.kernels.enclosures.rules import REACH, Enclosure
 from symbcpd.symbolic.floats.operations import LogAddExp, LogErfc
 
 x = sp.Symbol("x")
