@@ -2,6 +2,7 @@ import sympy as sp
 from page import Page, digits
 
 import symbcpd as sc
+from symbcpd.ucpd.whole.lemmas import LEAK
 
 page = Page(__file__, "KL ≤ log(1 + leak), and the width that it implies")
 page.say(r"""
@@ -24,20 +25,31 @@ page.say(r"""
     ## The leak
 
     Let the states on each axis be at least $g$ apart, and put $q = \exp(-g^2/2w^2)$. A bump $j$ states away
-    has at most $q^{j^2}$ of its height left, which a geometric series bounds:
+    has at most $q^{j^2}$ of its height left:
 """)
+page.proved("exp(-x^2/(2*w^2)) <= exp(-g^2/(2*w^2))^(j^2)", ["w > 0", "g > 0", "j >= 1", "x >= j*g"])
+page.say("A geometric series bounds the total $t$ of one axis's bumps at a state, with $n$ on each side:")
 page.proved("q^(j^2) <= q^j", ["0 < q < 1", "j >= 1"])
-page.proved("1 + 2*Sum(q^j, (j, 1, oo)) == (1 + q)/(1 - q)", ["0 < q < 1"])
+page.proved("1 + 2*Sum(q^j, (j, 1, n)) <= (1 + q)/(1 - q)", ["0 < q < 1", "integer(n)", "n >= 0"])
 page.say("A bump is a product over its $d$ axes, whatever their widths:")
 page.proved(
     "exp(-x @ inv(diag(w^2)) @ x/2) == Product(exp(-x[i]^2/(2*w[i]^2)), (i, 0, d - 1))",
     ["vector(x, d)", "vector(w, d)", "w > 0"],
 )
-page.argue(r"""
-    So the total of all bumps over the grid of states is a product of one total $t_i$ for each axis. Each row
-    of the CPD has mass 1, so $1 + L$ is at most that product.
-""")
-page.say("With the series' bound on each $t_i$, the divergence is at most")
+page.lemmas(
+    LEAK,
+    """
+    So the weights on a grid are products. If those $u$ of the parents so far total at most $T$, and those $v$
+    of one more at most $t$, then the grid's total is at most $Tt$. By induction it is at most the product of
+    one total for each parent:
+    """,
+    """
+    A row of a node that is not finite keeps its mass of 1. A finite node's row $p$ is spread by the weights
+    $W$ of its own axis, so that its mass is at most that axis's total:
+    """,
+    "The mass $1 + L$ of the UCPD is the sum of the rows' masses $f$, with the weights $u$ of the grid:",
+)
+page.say("So $1 + L$ is at most the product of one total $t_i$ for each axis, and the divergence at most")
 page.proved(
     "log(Product(t[i], (i, 0, d - 1))) <= d*log((1 + q)/(1 - q))",
     ["vector(t, d)", "0 < q < 1", "1 <= t <= (1 + q)/(1 - q)"],

@@ -9,6 +9,7 @@ import mpmath
 import sympy as sp
 
 import symbcpd as sc
+from symbcpd.network.distributions.record import Lemma
 from symbcpd.report.document import Block, DisplayedFormula, DocumentTable, Inline, Section
 from symbcpd.report.markdown import markdown
 from symbcpd.report.mathematics import latex
@@ -67,6 +68,11 @@ class Page:
         self.say("**Proved** by the checker" + (", in these steps." if steps else "."))
         if steps:
             self.show(*next(block.blocks for block in proof.blocks() if isinstance(block, Section)))
+
+    def lemmas(self, lemmas: Sequence[Lemma], *introductions: str) -> None:
+        for lemma, introduction in zip(lemmas, introductions, strict=True):
+            self.say(introduction)
+            self.proved(lemma.claim, lemma.assumptions)
 
     def refuted(self, claim: Any, assume: Sequence[str] = ()) -> None:
         self.show(*blocks(decided(claim, assume, "refuted"), steps=False))

@@ -137,7 +137,6 @@ def test_the_bound_counts_a_density_as_high_as_its_peak():
     u = sc.unify(original, width=0.2)
     assert u.posterior_bound(0.3, observed="X").value < u.posterior_error("X", {"Y": 0}).value
     assert u.posterior_error("X", {"Y": 0}).value <= u.posterior_bound(0.3).value
-    assert u.posterior_bound(0.3).proof.verdict == "proved"
 
 
 def test_a_density_without_a_peak_has_no_bound_unless_it_is_hidden():
@@ -366,3 +365,99 @@ def test_two_continuous_parents_leave_proved_bounds():
 def test_bad_input_is_named(name, ask, message):
     with pytest.raises(sc.Error, match=message):
         ask(sc.unify(sc.load(name)))
+
+
+@pytest.mark.slow
+def test_each_step_of_the_bound_is_proved():
+    proof = sc.unify(sc.load("paper-2")).posterior_bound().proof
+    assert proof.verdict == "proved"
+    split = proof.lemmas["the unified joint is a mixture of the model and a distribution R"]
+    weaker = [each for each in split.assumptions if "<=" not in each]
+    assert sc.prove(split.claim, weaker, seconds=1).verdict != "proved"
+
+
+HALF = {"states": 2, "cpd": [0.5, 0.5]}
+WEIGHT = mp.exp(-25 / mp.mpf(8))  # of the next bump, at the width 0.4
+
+
+@pytest.mark.parametrize(
+    ("row", "value"),
+    [
+        ("Normal([0, 0], [0.0001, 10000])", [0, None]),
+        ("MultivariateNormal([0, 0], [[1e8, 0.9], [0.9, 1e-8]])", [None, 0]),
+        ("MultivariateT([0, 0], [[1e-8, 0], [0, 1e8]], 3)", [0, None]),
+        ("MultivariateT([0, 0], [[1e-4, 0], [0, 1e-4]], 0.5)", [0, 0]),
+        ("Dirichlet([1e6, 3e6])", [0.25, 0.75]),
+    ],
+)
+def test_the_bound_covers_any_elements_of_a_vector(row, value):
+    usual = "Dirichlet([1, 1])" if "Dirichlet" in row else "Normal([0, 0], [1, 1])"
+    original = model(
+        S={"states": 2, "cpd": [1 - 1e-9, 1e-9]}, Y={"size": 2, "parents": ["S"], "cpd": [usual, row]}
+    )
+    u, least = sc.unify(original, width=0.2), np.exp(float(original.query("S", {"Y": value}).loglik))
+    error = u.posterior_error("S", {"Y": value}).value
+    assert error <= u.posterior_bound(0.999 * least).value < 5 * error
+
+
+@pytest.mark.parametrize(
+    ("rows", "value", "ratio"),
+    [
+        (["Gamma(3, 2)", "Exponential(1)"], 0, 0),
+        (["Beta(2, 3)", "Beta(1, 1)"], 1, 0),
+        (["Multinomial(3, [0.5, 0.5, 0])", "Multinomial(3, [0.5, 0.25, 0.25])"], [1, 1, 1], 0),
+        (["Dirichlet([2, 2, 2])", "Dirichlet([1, 1, 1])"], [0, 0.5, 0.5], 0),
+        (["Dirichlet([2, 2, 2])", "Dirichlet([1, 1, 1])"], [1 / 3] * 3, mp.mpf(60) / 27),
+        (["Poisson(1001000)", "Poisson(1e6)"], 10**6, number(1.001) ** 10**6 / mp.e**1000),
+        (["Gamma(1000001, 1)", "Gamma(1e6, 1)"], 1001000, number(1.001)),
+        (["Dirichlet([1000001, 3e6])", "Dirichlet([1e6, 3e6])"], [0.251, 0.749], number(1.004)),
+    ],
+)
+def test_evidence_at_a_supports_edge_or_with_huge_numbers(rows, value, ratio):
+    u = sc.unify(model(S=HALF, Y={"parents": ["S"], "cpd": rows}), width=0.4)
+    error = u.posterior_error("S", {"Y": value})
+    assert agrees(error.value, abs(1 - ratio) / (1 + mp.mpf(ratio)) * WEIGHT / (1 + WEIGHT), 14)
+
+
+@pytest.mark.slow
+def test_a_row_without_a_known_divergence_is_bounded_by_its_leak():
+    u = sc.unify(model(S=HALF, Y={"parents": ["S"], "cpd": "Dirichlet([2 + S, 3, 2])"}), width=0.2)
+    found = u.kl()
+    assert found.lower <= found.upper <= mp.exp(-12.5)
+
+
+def leaked(p):
+    """KL at the width 0.4, for a row of two states."""
+    q = (p + float(WEIGHT) * (1 - p)) / (1 + float(WEIGHT))
+    return p * np.log(p / q) + (1 - p) * np.log((1 - p) / (1 - q))
+
+
+def test_the_step_number_needs_no_value():
+    u = sc.unify(model(Z={"states": 2, "cpd": "Softmax([0, t])"}), width=0.4)
+    assert float(u.kl(steps=3)) == pytest.approx(leaked(1 / (1 + np.exp(-np.arange(3)))).sum(), rel=1e-12)
+    assert agrees(u.posterior_error("Z[2]").value, mp.tanh(1) * WEIGHT / (1 + WEIGHT))
+    hidden = model(
+        Z=HALF, X={"parents": ["Z"], "cpd": "Normal(Z*t, 0.6)"}, Y={"parents": ["X"], "cpd": "Normal(X, 0.8)"}
+    )
+    error = sc.unify(hidden, width=0.4).posterior_error("Z[2]", {"Y": [0, 1, 2]})
+    assert holds_its_digits(error, mp.tanh(1) * WEIGHT / (1 + WEIGHT), 8)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("bump", "height"),
+    [
+        ("exp(-(X - 1.3)^2*10^4)", lambda x: np.exp(-((x - 1.3) ** 2) * 1e4)),
+        ("Piecewise((1, Abs(X - 1.3) < 0.01), (0, True))", lambda x: abs(x - 1.3) < 0.01),
+    ],
+    ids=["spike", "window"],
+)
+def test_a_narrow_feature_of_a_hidden_parent_is_not_missed(bump, height):
+    child = {"states": 2, "parents": ["X"], "cpd": f"Softmax([0, 1 + 5*{bump}])"}
+    u = sc.unify(model(X={"cpd": "Normal(0, 1)"}, Z=child), width=0.4)
+    x = np.arange(-900_000, 900_000) / 1e5 + 5e-6
+    mass, p = np.exp(-(x**2) / 2) / np.sqrt(2 * np.pi) / 1e5, 1 / (1 + np.exp(-1 - 5 * height(x)))
+    q = p + float(WEIGHT) * (1 - p)
+    assert float(u.kl()) == pytest.approx(mass @ leaked(p), rel=1e-7)
+    right = mass @ abs(p / (mass @ p) - q / (mass @ q)) / 2
+    assert float(u.posterior_error("X", {"Z": 1})) == pytest.approx(right, rel=1e-6)

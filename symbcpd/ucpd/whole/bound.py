@@ -13,7 +13,6 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import mpmath
@@ -27,13 +26,13 @@ from symbcpd.symbolic.numbers import symbolic
 from symbcpd.ucpd.construction import Ucpd, smallest_gap
 from symbcpd.ucpd.leak import widths
 from symbcpd.ucpd.leak.bounds import BITS, leaking_axes, log_mass_bound, own_log_mass, upper_text
-from symbcpd.ucpd.leak.safety import largest_value
 from symbcpd.ucpd.leak.tables import table_leak
 from symbcpd.ucpd.leak.widths import Widest, read_number
 from symbcpd.ucpd.whole.network import Unified
+from symbcpd.ucpd.whole.peaks import largest_density
 
 if TYPE_CHECKING:
-    from symbcpd.proof import ProofRecord
+    from symbcpd.ucpd.whole.lemmas import BoundProof
 
 
 @dataclass(frozen=True)
@@ -55,9 +54,11 @@ class PosteriorBound:
         return upper_text(min(self.value, mpmath.mpf(1)))
 
     @property
-    def proof(self) -> "ProofRecord":
-        """The checked inequalities that take a bound K on the odds of a leak to `value` and `relative`."""
-        return _proof()
+    def proof(self) -> "BoundProof":
+        """The checked `lemmas` from a row's leak to `value` and `relative`, and their `verdict`."""
+        from symbcpd.ucpd.whole.lemmas import bound_proof
+
+        return bound_proof()
 
     def __float__(self) -> float:
         return float(self.value)
@@ -67,15 +68,6 @@ class PosteriorBound:
 
     def __repr__(self) -> str:
         return f"<PosteriorBound {self}>"
-
-
-@cache
-def _proof() -> "ProofRecord":
-    from symbcpd.proof import prove
-
-    mixed = "(p + k*r)/(1 + k)"
-    claim = f"(Abs({mixed} - p) <= K/(1 + K)) & (p/(1 + K) <= {mixed}) & ({mixed} <= p + k*r)"
-    return prove(claim, ["0 <= p <= 1", "0 <= r <= 1", "0 <= k <= K"])
 
 
 class Odds:
@@ -95,7 +87,7 @@ class Odds:
         self._holds_for_all = all(least > 0 for least in self._least_entries.values())
         self._scale = arb.pos_inf()
         with precision(BITS):
-            peaks = {ucpd: largest_value(ucpd) for ucpd in densities} if least and self.leaking else {}
+            peaks = {ucpd: largest_density(ucpd) for ucpd in densities} if least and self.leaking else {}
             if least and all(peak.is_finite() for peak in peaks.values()):
                 # A node that may go unobserved, as in some steps of a series, counts for at least 1.
                 floor = arb(observed is None or any(ucpd.network.dynamic for ucpd in counts))
