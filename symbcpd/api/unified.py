@@ -15,7 +15,7 @@ from symbcpd.caching import cached_property
 from symbcpd.divergence.result import DEFAULT_SECONDS, Divergence, PrecisionRequest
 from symbcpd.errors import DataError, Error, located
 from symbcpd.inference.unified.posterior import PosteriorError, posterior_error
-from symbcpd.network.graph import Network
+from symbcpd.network.graph import STEP, Network
 from symbcpd.network.observations import Observations
 from symbcpd.progress import waiting
 from symbcpd.symbolic.numbers import symbolic
@@ -79,6 +79,7 @@ class UnifiedNetwork:
         families = self._unified.families(steps)
         if others := [name for name in findings if name not in families or families[name].ucpd]:
             raise DataError(f"{others[0]!r} is not an input in those steps. Leave it out of `inputs`.")
+        findings |= self._step_numbers(steps)
         return joint_divergence(families, findings, partial(self._static, steps), request)
 
     @waiting("Inferring")
@@ -102,6 +103,7 @@ class UnifiedNetwork:
         families = self._unified.families(steps)
         if names[0] not in families:
             raise DataError(f"{name!r} has no `prior`, and so no step -1. Count the steps from 0.")
+        findings |= self._step_numbers(steps)
         return posterior_error(families, names, findings, partial(self._static, steps), request)
 
     @waiting("Deriving")
@@ -141,8 +143,13 @@ class UnifiedNetwork:
         return sp.oo if width is sp.oo else Width.of(width, over, found[-1].guarantee)
 
     def _observed(self, observed: Names) -> tuple[str, ...] | None:
-        names = names_of(observed)
-        return None if names is None else tuple(self.original.network.node(name).name for name in names)
+        names, network = names_of(observed), self.original.network
+        return None if names is None else tuple(dict.fromkeys(network.node(name).name for name in names))
+
+    def _step_numbers(self, steps: Any) -> dict[str, sp.Expr]:
+        """The input `t`, which no user supplies."""
+        counts_steps = self.original.network.counts_steps
+        return {f"{STEP}[{step}]": sp.Integer(step) for step in range(steps if counts_steps else 0)}
 
     def _static(self, steps: int | None) -> Network:
         return (self.original if steps is None else self.original.unroll(steps)).network

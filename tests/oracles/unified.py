@@ -1,7 +1,7 @@
 """A network and its unified network, by listing every joint state in mpmath.
 
 A node is (states, parents, row). `row(*parents' values)` gives a finite node's probabilities, or with
-`states` None a density as a function.
+`states` None a density as a function. A node that is always given has the row None.
 """
 
 from itertools import product
@@ -20,6 +20,8 @@ def conditional(nodes, name, values, width=None):
     """The node's probability or density at `values`; with a width, that of its normalised UCPD."""
     states, parents, row = nodes[name]
     own = [values[parent] for parent in parents]
+    if row is None:
+        return 1
     if width is None:
         return row(*own)[states.index(values[name])] if states else row(*own)(values[name])
 
@@ -62,6 +64,6 @@ def posterior_error(nodes, name, evidence, width):
     return mp.fsum(abs(a - b) for a, b in zip(own, other, strict=True)) / 2
 
 
-def divergence(nodes, width):
-    pairs = zip(joint(nodes, {}), joint(nodes, {}, width), strict=True)
+def divergence(nodes, width, inputs=None):
+    pairs = zip(joint(nodes, inputs or {}), joint(nodes, inputs or {}, width), strict=True)
     return mp.fsum(p * mp.log(p / q) for (_, p), (_, q) in pairs if p)

@@ -167,13 +167,13 @@ class _Terms:
         from symbcpd.inference.unified import estimates
 
         name, *others = self.integrated(family)
-        asked = self._asked([name, *others, *self._hidden(family)])
+        asked = self._asked(family.parents)
         reason = f"the term of {family.name} is only bounded"
         if others or self._families[name].node.size:
             return TrialValue(_up_to_bound(family), "", limit=f"{reason}: it has several continuous parents")
         try:
             integrand = self._integrand(family, name, asked, deadline)
-            log, error = estimates.integrate(integrand, asked.network, name, asked.edges(name), deadline)
+            log, error = estimates.integrate(integrand, asked, name, asked.edges(name), deadline, family.name)
         except (estimates.Unresolved, TimeLimitError) as cause:
             why = (
                 "it needs more `seconds`"

@@ -6,17 +6,16 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import sympy as sp
 from flint import arb
 
 from symbcpd.divergence.shares import require_numbers
 from symbcpd.errors import LimitError
 from symbcpd.inference.discrete.plan.elimination_order import eliminate
+from symbcpd.inference.unified.densities import density_at
 from symbcpd.kernels.ir.program import Axis
 from symbcpd.kernels.ir.tensors import Scope
 from symbcpd.network.ancestry import closure
 from symbcpd.quadrature.errors import Deadline
-from symbcpd.symbolic.balls import sharp
 from symbcpd.ucpd.construction import Ucpd
 from symbcpd.ucpd.leak.bounds import leaking_axes, own_log_mass
 from symbcpd.ucpd.leak.grid import grid_of
@@ -148,7 +147,9 @@ def _balls(ucpd: Ucpd, point: Point, value: Any, leaks: bool) -> np.ndarray:
     else:
         own = np.empty(ucpd.cpd.shape, dtype=object)
         for row in ucpd.cpd.positions():
-            own[row] = _density(row_leak(ucpd, point).row(row), value)
+            own[row] = density_at(row_leak(ucpd, point).row(row), value)
+        if not all(density.is_finite() for density in own.flat):
+            raise NotFinite
     if not (leaks and (along := leaking_axes(ucpd))):
         return np.stack([own, np.full(own.shape, arb(0), dtype=object)])
     grid, bound = grid_of(ucpd), 2 * own_log_mass(ucpd).expm1().upper()
@@ -159,13 +160,3 @@ def _balls(ucpd: Ucpd, point: Point, value: Any, leaks: bool) -> np.ndarray:
     else:
         mass = grid.leak_into(np.full(own.shape, arb(1), dtype=object), arb(1), along)
     return np.stack([own, ((1 + bound) * leaked + (bound - mass) * own) / (1 + mass)])
-
-
-def _density(row: Any, value: Any) -> arb:
-    require_numbers(row.free_symbols)
-    rank, log_density = row.ranked(value)
-    if log_density == -sp.oo:
-        return arb(0)
-    if rank != 0 or not (ball := sharp(sp.S(row.density(value)))).is_finite():
-        raise NotFinite
-    return ball

@@ -16,6 +16,7 @@ from symbcpd.inference.dispatch import Dispatcher
 from symbcpd.inference.grid import mesh as meshes
 from symbcpd.inference.hybrid.options import DEFAULTS
 from symbcpd.inference.unified.elimination import Findings
+from symbcpd.inference.unified.smoothness import doubtful_panels
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 from symbcpd.network.probes import support_of
@@ -43,7 +44,9 @@ class Asked:
 
     def __init__(self, network: Network, findings: Findings) -> None:
         self.network, self._engines = network, Dispatcher(network, Settings(tiered=True))
-        self._columns = {name: _column(network, name, value) for name, value in findings.items()}
+        # The step's number is no node of an unrolled network.
+        self.findings = {name: value for name, value in findings.items() if name in network.nodes}
+        self._columns = {name: _column(network, name, value) for name, value in self.findings.items()}
         self.methods: dict[str, None] = {}
 
     def ask(self, targets: tuple[Any, ...], cases: Mapping[str, np.ndarray] = {}) -> Answer:
@@ -114,9 +117,13 @@ The second integrand is the error of the first. The others are densities of mass
 
 
 def integrate(
-    integrand: Integrand, network: Network, name: str, edges: np.ndarray, deadline: Deadline
+    integrand: Integrand, asked: Asked, name: str, edges: np.ndarray, deadline: Deadline, *others: str
 ) -> tuple[float, float]:
-    """The log of an integral or sum over a scalar node, by adaptive Gauss-Kronrod; and its relative error."""
+    """The log of an integral or sum over a scalar node, by adaptive Gauss-Kronrod; and its relative error.
+
+    The integrand depends on the CPDs of the findings, of the `others`, and of their ancestors.
+    """
+    network, doubtful = asked.network, doubtful_panels(asked.network, name, asked.findings, others)
     lo, hi = map(to_float, support_of(network, name))
     if is_count := network.nodes[name].kind == "count":
         if np.ptp(edges) > _MOST_COUNTS:
@@ -146,15 +153,17 @@ def integrate(
         heavy = np.where(masses[0].sum(axis=1) > _TOLERANCE, mesh.widths, np.inf)
         beside = np.minimum(np.append(heavy[1:], np.inf), np.append(np.inf, heavy[:-1]))
         is_rough = (errors[0] > _TOLERANCE + noise) | (errors[2:] > 100 * _TOLERANCE).any(axis=0)
-        is_rough = (is_rough | (mesh.widths > 8 * beside)) & mesh.divisible
         # The densities bound the integrand, so the range grows until they are negligible beside its total.
         densities = logsumexp(terms[2:].reshape(-1, len(mesh), meshes.ORDER), axis=(0, 2))
+        matters, is_doubtful = densities > total + math.log(_TOLERANCE), doubtful(mesh)
+        is_rough = (is_rough | (mesh.widths > 8 * beside) | (is_doubtful & matters)) & mesh.divisible
         is_near = mesh.hi[-1] - mesh.lo[0] < _FARTHEST * np.ptp(edges)
-        grown = mesh.open_ends & (is_near & (densities > total + math.log(_TOLERANCE)))[:, None]
+        grown = mesh.open_ends & (is_near & matters)[:, None]
         if not (is_rough.any() or grown.any()) or len(mesh) > _MOST_PANELS + is_count * _MOST_COUNTS / 10:
             break
         deadline.check()
         mesh = mesh.changed(1 + is_rough, grown)
     if not (abs(totals[2:]) < 1e-5 + 4 * noise).all():
         raise Unresolved
-    return total, errors[0].sum() + noise + ends + abs(totals[2:]).sum()
+    unseen = np.exp(np.minimum(densities[is_doubtful] - total, 0)).sum() if total > -math.inf else 0
+    return total, errors[0].sum() + noise + ends + unseen + abs(totals[2:]).sum()

@@ -56,7 +56,7 @@ def estimated_changes(
     if not leaking:
         return [], ""
     ucpds = {family.name: _in_network(family, network) for family in families if family.name in leaking}
-    excess = excess_of(network, [family.name for family in families], ucpds)
+    excess = excess_of(network, [f.name for f in families if not f.node.counts_steps], ucpds)
     second = (other := Asked(excess.network, findings)).ask(finite)
     logs = [float(each.loglik[0]) for each in (first, second)]
     error = SDS_OF_ERROR * sum(float(estimates.loglik_error(each)[0]) for each in (first, second))
@@ -106,7 +106,7 @@ def _between_densities(
         if own.network.nodes[name].size:
             return _between_vectors(own, other, name, deadline)
         edges = np.concatenate([each.edges(name) for each in (own, other)])
-        log, relative = estimates.integrate(integrand, own.network, name, edges, deadline)
+        log, relative = estimates.integrate(integrand, own, name, edges, deadline)
     except (estimates.Unresolved, TimeLimitError):
         return _ANY_SHARE
     return arb(math.exp(log), math.exp(log) * relative + estimates.ROUNDING)

@@ -13,8 +13,9 @@ from symbcpd.divergence.shares import needs_numbers
 from symbcpd.divergence.signs import is_zero, recording
 from symbcpd.network.cpds import Positions
 from symbcpd.network.probes import Point
-from symbcpd.symbolic.balls import precision, sharp
+from symbcpd.symbolic.balls import precision, sharp, to_mpf
 from symbcpd.ucpd.construction import Ucpd
+from symbcpd.ucpd.leak.bounds import own_log_mass
 from symbcpd.ucpd.leak.rows import RowLeak, row_leak
 from symbcpd.ucpd.leak.tables import TableLeak, table_leak
 
@@ -52,9 +53,18 @@ def divergence_at(ucpd: Ucpd, row: Positions, point: Point, request: PrecisionRe
         found = Divergence(None, 0, "first order", "estimated", first_order=partial(sp.S, formula))
         return replace(found, conditions=tuple(sp.Ne(each, 0, evaluate=False) for each in nonzero))
     found = leak.divergence(row, request)
+    if not found.digits:
+        return _within_the_leak(found, ucpd)
     if not _is_narrow(leak, nearest[0]):
         return found
     return replace(found, first_order=partial(_matching, partial(leak.leading, row), found))
+
+
+def _within_the_leak(found: Divergence, ucpd: Ucpd) -> Divergence:
+    """A result without digits, with the limit log(1 + leak), which holds for any rows."""
+    most = to_mpf(own_log_mass(ucpd))
+    lower, upper = (0 * most, most) if found.lower is None else (found.lower, min(found.upper, most))
+    return replace(found, value=None, guarantee="bounded", lower=lower, upper=upper)
 
 
 def _of_table(leak: TableLeak, row: Positions, request: PrecisionRequest) -> Divergence:
