@@ -1,7 +1,9 @@
 """Maximum likelihood for a model with plates, by BFGS on the gradient that its arrays give."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -13,9 +15,11 @@ from symbcpd.inference.plates.method import PlateMethod
 from symbcpd.learning.em.likelihood import LikelihoodValue
 from symbcpd.learning.optimise.bfgs import bfgs_steps
 from symbcpd.learning.optimise.objective import FitOptions
+from symbcpd.learning.parallel import Workers
 from symbcpd.learning.parameters.parameterise import ParameterisedNetwork
 from symbcpd.learning.parameters.space import ParameterSpace
 from symbcpd.network.graph import Network
+from symbcpd.network.plates.structure import Population
 
 MAX_FITTED = 3000
 _MOST_DIFFERENCED = 200  # the numbers for which the Hessian is worth its gradients
@@ -33,7 +37,10 @@ class PlateRun(NamedTuple):
 class PlateObjective:
     """The log-likelihood at a point of `space`, in which a parameter in a plate is an array."""
 
-    def __init__(self, network: Network, method: PlateMethod, values: Arrays, fixed: tuple[str, ...]) -> None:
+    def __init__(self, network: Network, population: Population, values: Arrays, fixed: tuple[str, ...]):
+        method = PlateMethod(network, population)
+        self.anew = partial(PlateObjective, network, population, values, fixed)
+        """Makes another like it, in any process."""
         # The CPDs show the bounds of such a parameter on one scalar, which its array then takes over.
         own = {name: f"`{name}`" for name in network.plates.own_values}
         arrays = {
@@ -149,15 +156,17 @@ class PlateObjective:
 
 def fit(objective: PlateObjective, options: FitOptions) -> tuple[PlateRun, int]:
     """The best run that converged, or else the best of all; and the number of starts."""
-    random, space = np.random.default_rng(options.seed), objective.space
+    random, space, workers = np.random.default_rng(options.seed), objective.space, Workers(options.executor)
     with np.errstate(all="ignore"):
         starts = [first := objective.at(objective.start)]
         restarts = _RESTARTS * objective.method.has_classes if options.restarts is None else options.restarts
         scales = np.where(space.bounded, 1, np.maximum(np.abs(first.point), 1))[objective.moving]
         for _ in range(restarts):
             starts.append(objective.moved(first, objective.moving, scales * random.normal(size=len(scales))))
-        runs = [_ascend(objective, each, options) for each in starts if each.objective > -math.inf]
-    if not runs:
+    possible = [(each,) for each in starts if each.objective > -math.inf]
+    # A method remembers its last grids, so each start has its own, and no run depends on which came before.
+    make = objective.anew if restarts or not workers.is_serial else lambda: objective
+    if not (runs := list(workers.map(partial(_ascend, make, replace(options, executor=None)), possible))):
         raise DataError(
             "the data is impossible at the model's values. Correct it, or start from other values."
         )
@@ -167,8 +176,10 @@ def fit(objective: PlateObjective, options: FitOptions) -> tuple[PlateRun, int]:
     return next(run for run in runs if run.end.objective >= best - 100 * options.tolerance), len(starts)
 
 
-def _ascend(objective: PlateObjective, now: LikelihoodValue, options: FitOptions) -> PlateRun:
+@np.errstate(all="ignore")
+def _ascend(make: Callable[[], PlateObjective], options: FitOptions, now: LikelihoodValue) -> PlateRun:
     """BFGS, started afresh until that gains nothing."""
+    now = (objective := make())(now.point)
     history, moving = [now.objective], objective.moving
     while len(history) <= options.iterations:
         before, widths = now.objective, objective.widths(now)

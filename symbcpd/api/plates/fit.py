@@ -16,7 +16,6 @@ from symbcpd.caching import cached_property
 from symbcpd.errors import ModelError, ModelWarning
 from symbcpd.inference.core.missing import is_missing
 from symbcpd.inference.plates.formulas import NeedsGrounding
-from symbcpd.inference.plates.method import PlateMethod
 from symbcpd.learning import plates as learning
 from symbcpd.learning.optimise.objective import FitOptions
 from symbcpd.learning.parameters.parameterise import ParameterisedNetwork
@@ -141,9 +140,7 @@ def fit(
     try:
         if options.prior or options.method or options.particles:
             raise NeedsGrounding("`prior`, `method` or `particles` is given")
-        objective = learning.PlateObjective(
-            network, PlateMethod(network, tied), values_of(network, tied), fixed
-        )
+        objective = learning.PlateObjective(network, tied, values_of(network, tied), fixed)
         for term in objective.space.fitted_terms:
             ends = term.distribution.support[:2]
             if objective.space.has_free(term, *term.jumps, *ends) or term.distribution.family in (
@@ -197,7 +194,7 @@ def _on_ground(
     }
     tuning = {
         key: getattr(options, key)
-        for key in ("restarts", "prior", "iterations", "tolerance", "seed", "particles", "method")
+        for key in ("restarts", "prior", "iterations", "tolerance", "seed", "particles", "executor", "method")
     }
     fixed = [*whole.nodes, *(each for name in options.fixed for each in names[name])]
     found = whole.fit(data, fixed=fixed, **tuning, **compiling)

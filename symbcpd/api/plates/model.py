@@ -235,8 +235,9 @@ class PlateModel(Model):
         population, series = self._read(data, options.pop("observed", None), lengths)
         _check_options(options, _COMPILING)
         given = FitOptions(names_of(fixed) or (), restarts, prior, iterations, tolerance, seed, particles)
+        given = replace(given, executor=executor, method=method)
         with located(self.network.source), waiting("Fitting"):
-            return fit(self, population, series, checked_options(replace(given, method=method)), options)
+            return fit(self, population, series, checked_options(given), options)
 
 
 def _check_options(options: Mapping[str, Any], known: Sequence[str]) -> None:
