@@ -141,6 +141,17 @@ def log_total(formula: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr, is_sum: 
     >>> round(float(found.subs(a, sp.pi / 4)), 10)
     0.6931471806
     """
+    return _total(LogTotal, x, Integrand(formula, lo, hi, is_sum))
+
+
+def average(
+    weight: sp.Expr, formula: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr, is_sum: bool
+) -> sp.Expr:
+    """The mean of `weight`, under the density or the mass that is proportional to the formula."""
+    return _total(Average, x, Integrand(formula, lo, hi, is_sum, weight))
+
+
+def _total(kind: type[Total], x: sp.Symbol, given: Integrand) -> sp.Expr:
     leaves: dict[sp.Basic, sp.Basic] = {}
 
     def generic(part: sp.Basic) -> sp.Basic:
@@ -150,8 +161,9 @@ def log_total(formula: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr, is_sum: 
             return leaves.setdefault(part, argument(len(leaves)))
         return part.func(*map(generic, part.args))
 
-    integrand = Integrand(generic(formula), generic(lo), generic(hi), is_sum)
-    return _call(LogTotal, integrand, tuple(leaves) or (sp.S.Zero,))  # SymPy's functions need an argument
+    formula, lo, hi, is_sum, weight = given
+    integrand = Integrand(generic(formula), generic(lo), generic(hi), is_sum, generic(weight))
+    return _call(kind, integrand, tuple(leaves) or (sp.S.Zero,))  # SymPy's functions need an argument
 
 
 def _call(kind: Any, integrand: Integrand, args: tuple[sp.Basic, ...]) -> sp.Expr:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from concurrent import futures
 
 import numpy as np
 import pandas as pd
@@ -371,6 +372,75 @@ def test_quadrature_reaches_the_tail_that_makes_the_variance(prior, sd):
     waits = model(GROUPED, U=("Group", [], prior), Y=("Row", ["U"], "Exponential(1/U)"))
     found = waits.query("U", {"Group": ["a", "b"], "Y": [None, 3]})
     assert found["U"].sd[0] == pytest.approx(sd, rel=1e-6)
+
+
+def cut(peer, lo, hi):
+    """The first two moments of a density between two ends, by Gauss-Legendre quadrature."""
+    y, weights = np.polynomial.legendre.leggauss(200)
+    y = lo + (hi - lo) * (y[:, None] + 1) / 2
+    masses = weights[:, None] * peer(y)
+    return [(masses * y**k).sum(axis=0) / masses.sum(axis=0) for k in (1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("cpd", "moments"),
+    [
+        ("Truncated(Normal(U + X, 1), 0, oo)", lambda u: cut(stats.norm(u).pdf, 0, 25)),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [
+                (
+                    "Truncated(Poisson(exp(2*(U + X))), 1, oo)",
+                    lambda u: np.exp(2 * u) * np.array([u**0, 1 + np.exp(2 * u)]) / -np.expm1(-np.exp(2 * u)),
+                ),
+                ("Truncated(StudentT(3, U + X, 1), -1, 2)", lambda u: cut(stats.t(3, u).pdf, -1, 2)),
+                (
+                    "Mixture([0.3, 0.7], [Normal(1, 1), Truncated(Normal(U + X, 1), 0, 3)])",
+                    lambda u: 0.3 * np.array([[1], [2]]) + 0.7 * np.array(cut(stats.norm(u).pdf, 0, 3)),
+                ),
+            ]
+        ),
+    ],
+    ids=["normal", "poisson", "t", "mixture"],
+)
+def test_a_row_without_a_formula_for_its_mean_is_predicted_on_arrays(cpd, moments):
+    mixed = model(
+        GROUPED,
+        U=("Group", [], "Normal(0, 1)"),
+        X={"plate": "Row", "input": True},
+        Z=("Row", ["U"], "Normal(U, 1)"),
+        Y=("Row", ["U", "X"], cpd),
+    )
+    table = {"Group": [0, 0, *[1] * 3000], "X": [0, 1, *[1] * 3000], "Z": [2, None, *[None] * 3000]}
+    found, z = mixed.query("Y", table)["Y"], np.linspace(-12, 12, 481)
+    for row, (centre, sd) in enumerate([(1, 0.5**0.5), (2, 0.5**0.5), (1, 1), (1, 1)]):
+        mean, square = (np.average(each, weights=stats.norm.pdf(z)) for each in moments(centre + sd * z))
+        assert (found.mean[row], found.cov[row]) == pytest.approx((mean, square - mean**2), rel=1e-7)
+
+
+@pytest.mark.parametrize(
+    "pool", [futures.ThreadPoolExecutor, pytest.param(futures.ProcessPoolExecutor, marks=pytest.mark.slow)]
+)
+@pytest.mark.parametrize("options", [{}, pytest.param({"prior": 1}, marks=pytest.mark.slow)])
+def test_an_executor_runs_the_starts_of_a_fit(pool, options):
+    class Counting(pool):
+        calls = 0
+
+        def submit(self, *args):
+            self.calls += 1
+            return super().submit(*args)
+
+    mixed = model(
+        GROUPED, {"m": 0, "s": 1}, U=("Group", [], "Normal(m, 1)"), Y=("Row", ["U"], "Normal(U, s)")
+    )
+    table = {"Group": [0, 0, 1, 1, 2, 2], "Y": [1, 2, 4, 4.5, 0, 2]}
+    with Counting(2) as executor:
+        shared = mixed.fit(table, restarts=2, executor=executor, **options)
+    assert executor.calls >= 3
+    assert shared.values == mixed.fit(table, restarts=2, **options).values
+    assert shared.values["m"] == pytest.approx(2.25, abs=1e-4)
+    with pytest.raises(sc.Error, match="`executor` is 4"):
+        mixed.fit(table, executor=4, **options)
 
 
 def test_missing_values_below_a_random_intercept_are_predicted_past_the_ground_limit():
