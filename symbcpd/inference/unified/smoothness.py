@@ -10,11 +10,11 @@ import sympy as sp
 from symbcpd.errors import LimitError
 from symbcpd.inference.grid.mesh import Mesh
 from symbcpd.inference.unified.elimination import Findings, point_of
+from symbcpd.kernels.enclosures.formulas import EnclosureEvaluator
+from symbcpd.kernels.enclosures.rules import Enclosure
 from symbcpd.network.ancestry import closure
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.graph import Network
-from symbcpd.quadrature.enclosed_formulas import EnclosureEvaluator
-from symbcpd.quadrature.enclosures import Enclosure
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.ucpd.leak.bounds import rows_of
 
