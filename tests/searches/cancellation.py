@@ -34,12 +34,13 @@ log(1 + exp(X)) - X; sqrt(X + 1) - sqrt(X); sqrt(X^2 + 1) - X; log(X + 1) - log(
 1 - exp(X)/(1 + exp(X) + exp(a)) - exp(a)/(1 + exp(X) + exp(a)); 1 - (1/(1 + exp(-X)))^a
 1 - ((1 + erf(X))/2)^a; 1 - tanh(X)^2; -log(exp(X)/(1 + exp(X))); 1 - X*log(1 + 1/X)
 1 - (1 + erf(X))*(1 + erf(a*X))/4; tanh(X + a) - tanh(X); exp(1) - (1 + 1/X)^X*exp(-1/X)
+cosh(X) - sinh(X); coth(X)*X - X
 """
 # No rewrite rule covers these, so they are computed again in high precision.
 NEAR_ZERO += """(1 + X)^(a + 1) - 1 - (a + 1)*X; atanh(1 - X/(1 + X)); Abs(1 + X) - 1; Abs(sin(pi*(1 - X)))
 Abs(cos(pi/2 + X)); log(1 + X)*exp(X) - X + X^2; asinh(a + X) - asinh(a); Abs(gamma(2 + X) - 1)
 """
-FAR_OUT += """cosh(X) - sinh(X); asinh(X) - log(2*X); X*exp(1/X) - X - 1; coth(X)*X - X
+FAR_OUT += """asinh(X) - log(2*X); X*exp(1/X) - X - 1
 """
 NEAR_ZERO, FAR_OUT = (text.strip().replace("\n", "; ").split("; ") for text in (NEAR_ZERO, FAR_OUT))
 

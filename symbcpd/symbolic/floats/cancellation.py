@@ -18,6 +18,7 @@ from sympy.codegen.cfunctions import log1p
 
 from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.floats import identities
+from symbcpd.symbolic.floats.hyperbolic import cancelling_terms
 from symbcpd.symbolic.floats.identities import DIFFERENCES, NEAR_ONE, OVER_ARGUMENT, Expm1, with_paired_gammas
 from symbcpd.symbolic.floats.operations import Final, IfSmall, Magnitude
 from symbcpd.symbolic.floats.series import Polynomial, taylor
@@ -147,6 +148,20 @@ def _sum(expr: sp.Add) -> sp.Expr | None:
     pairs = [expr.args, expr.args[::-1]] if len(expr.args) == 2 else []
     if (found := _first(_from_limit(*pair) for pair in pairs)) is not None:
         return found
+    if (group := next(cancelling_terms(expr), None)) is None:
+        return _by_other_rules(expr, pairs)
+    far = without_cancellation(group.numerator) / without_cancellation(group.denominator)
+    if len(group.terms) == len(expr.args) and not group.numerator.is_Add and group.denominator == 1:
+        return far
+    far += without_cancellation(expr - sp.Add(*group.terms))
+    near = _or_else(_by_other_rules(expr, pairs), expr)
+    argument = without_cancellation(group.argument)
+    # On the other side the quotient may tend to a constant, and then its derivative would cancel.
+    return IfSmall((argument + group.side * Magnitude(argument)) / 2, _HALF, near, far)
+
+
+def _by_other_rules(expr: sp.Add, pairs: list[tuple[sp.Expr, ...]]) -> sp.Expr | None:
+    """The rules that do not change to exponentials. `pairs` has a sum's two terms in each order."""
     if (found := _over_one_denominator(expr)) is not None:
         return found
     if pairs:
@@ -154,7 +169,8 @@ def _sum(expr: sp.Add) -> sp.Expr | None:
     else:
         found = _first(rule(expr) for rule in (_regrouped, _in_pairs))
     series = taylor(expr)
-    if series is None or (found is not None and series.lost == 1):
+    # In a longer sum, those rules may have taken a sigmoid's limit, which is no help near 0.
+    if series is None or (found is not None and series.lost == 1 and (pairs or not expr.has(sp.tanh))):
         return found
     variable, value = map(by_parts, (series.variable, series.value))
     return IfSmall(variable, series.radius, value, _or_else(found, expr))

@@ -66,7 +66,7 @@ def amplifications(formula: sp.Expr, data: Data, unit: sp.Expr = _ZERO) -> list[
 
     >>> x, a = sp.symbols("x a", real=True)
     >>> stable = [1 + a * x, 1 - sp.exp(-x), sp.exp(a * x) / (1 + sp.exp(a * x))]
-    >>> [len(amplifications(each, frozenset([x]))) for each in (*stable, sp.cosh(x) - sp.sinh(x))]
+    >>> [len(amplifications(each, frozenset([x]))) for each in (*stable, sp.asinh(x) - sp.log(2 * x))]
     [0, 0, 0, 1]
     """
     if formula.free_symbols.isdisjoint(data) and formula.has(sp.Function):

@@ -74,8 +74,19 @@ SQUARE_MINUS_ONE: dict[type, Callable[[sp.Expr], sp.Expr]] = {
     sp.cos: lambda x: -(sp.sin(x) ** 2),
     sp.cosh: lambda x: sp.sinh(x) ** 2,
     sp.tanh: lambda x: -(sp.cosh(x) ** -2),
+    sp.sech: lambda x: -(sp.tanh(x) ** 2),
 }
 """f(x)^2 - 1."""
+
+IN_SINH_AND_COSH: dict[type, tuple[int, int]] = {
+    sp.sinh: (1, 0),
+    sp.cosh: (0, 1),
+    sp.tanh: (1, -1),
+    sp.coth: (-1, 1),
+    sp.sech: (0, -1),
+    sp.csch: (-1, 0),
+}
+"""The powers of sinh(x) and of cosh(x) whose product is f(x)."""
 
 DIFFERENCES: dict[type, Callable[[sp.Expr, sp.Expr, sp.Expr], sp.Expr]] = {
     sp.sin: lambda a, b, step: 2 * sp.cos((a + b) / 2) * sp.sin(step / 2),

@@ -47,6 +47,7 @@ def taylor(expr: sp.Add) -> TaylorPolynomial | None:
     if not _candidates(expr):
         return None
     expr = expr.replace(sp.coth, lambda x: 1 / sp.tanh(x)).replace(sp.cot, lambda x: sp.cos(x) / sp.sin(x))
+    expr = expr.replace(sp.sech, lambda x: 1 / sp.cosh(x)).replace(sp.csch, lambda x: 1 / sp.sinh(x))
     if any(type(part).__name__ not in _FUNCTIONS for part in expr.atoms(sp.Function)):
         return None
     for variable, in_small in _in_one_variable(expr):

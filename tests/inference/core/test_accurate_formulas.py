@@ -12,7 +12,7 @@ from symbcpd.inference.core.accurate_formulas import AccurateFormulas
 from tests.export.running import model
 from tests.symbolic.floats.test_rewrite_rules import INPUT, close, many_digits  # noqa: F401
 
-CANCELS = "(cosh(X) - sinh(X))"
+CANCELS = "(cosh(X) - sinh(Abs(X)))"
 CHAIN = {"states": [1, 2], "parents": ["S[t-1]"], "initial": [0.5, 0.5], "cpd": [[0.5, 0.5], [0.5, 0.5]]}
 DRIFT = {"parents": ["Z[t-1]"], "initial": "Normal(0, 1)", "cpd": "Normal(Z[t-1]/2, 1)"}
 
@@ -57,12 +57,12 @@ def test_a_forecast_on_the_grid():
 def test_too_many_cases_that_cancel():
     x = sp.Symbol("x", real=True)
     with pytest.raises(sc.LimitError, match="20,001 cases"):
-        AccurateFormulas([x], [sp.cosh(x) - sp.sinh(x)])(np.linspace(30, 31, 20_001))
+        AccurateFormulas([x], [sp.cosh(x) - sp.sinh(abs(x))])(np.linspace(30, 31, 20_001))
 
 
 @pytest.mark.slow
 def test_a_formula_in_parameters_alone_is_fitted_and_exported(tmp_path):
-    network = model({"a": 18}, Y={"cpd": "Exponential(cosh(a) - sinh(a))"})
+    network = model({"a": 18}, Y={"cpd": "Exponential(cosh(a) - sinh(Abs(a)))"})
     fit = network.fit({"Y": [float(mp.exp(20))] * 3})
     assert fit.model.parameters["a"] == pytest.approx(20, abs=1e-4)
     close(fit.loglik, -63)
@@ -88,6 +88,6 @@ def test_belief_propagation_does_not_drop_the_points_that_cancel():
 
 @pytest.mark.slow
 def test_sampling_refuses_a_density_that_cancels():
-    lost = "Density(exp(40)*(cosh(x) - sinh(x)), x, 40, oo)"  # no digit is left, however cosh is rounded
+    lost = "Density(exp(40)*(cosh(x) - sinh(Abs(x))), x, 40, oo)"  # no digit is left, however cosh is rounded
     with pytest.raises(sc.ModelError, match="does not integrate to 1"):
         model(Y={"cpd": lost}).sample(3, seed=0, backend="numpy")

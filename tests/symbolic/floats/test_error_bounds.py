@@ -19,14 +19,14 @@ from tests.symbolic.floats.test_rewrite_rules import INPUT, close, many_digits  
 
 UNRULED = [
     ("(1 + X)^a - 1 - a*X", 1e-12, lambda x: (1 + x) ** 1.5 - 1 - 1.5 * x),
-    ("cosh(X) - sinh(X)", 30.0, lambda x: mp.exp(-x)),
+    ("cosh(X) - sinh(Abs(X))", 30.0, lambda x: mp.exp(-x)),
     ("atanh(1 - X)", 1e-18, lambda x: mp.log(2 / x - 1) / 2),
     ("Abs(1 + X) - 1", 1e-18, lambda x: x),
     ("sin(pi*(1 - X))", 1e-13, lambda x: mp.sin(mp.pi * x)),
     ("X^2 - 2*X + 1", 1 + 2**-20 * 1e4, lambda x: (x - 1) ** 2),
     ("Piecewise((Abs(1 + X) - 1, X < 1), (X, True))", 1e-15, lambda x: x),
 ]
-CANCELS = "cosh(X) - sinh(X)"
+CANCELS = "cosh(X) - sinh(Abs(X))"
 
 
 @pytest.mark.parametrize(("rate", "x", "right"), UNRULED)
@@ -38,7 +38,7 @@ def test_what_no_rule_rewrites_is_computed_again_in_high_precision(rate, x, righ
 
 @pytest.mark.slow
 def test_high_precision_serves_native_code_gradients_and_rates_below_all_floats():
-    network = model({"a": 1}, X=INPUT, Y={"parents": ["X"], "cpd": "Exponential(cosh(a*X) - sinh(a*X))"})
+    network = model({"a": 1}, X=INPUT, Y={"parents": ["X"], "cpd": "Exponential(cosh(a*X) - sinh(Abs(a*X)))"})
     data = {"X": [14.0, 750.0], "Y": [0.0, 0.0]}
     close(network.loglik(data, backend="native"), -764)
     close(network.gradient(data, backend="numpy")["a"], -764)
@@ -52,7 +52,7 @@ def test_high_precision_serves_native_code_gradients_and_rates_below_all_floats(
         (f"Normal({CANCELS}, 1e-13)", 0.0, -((math.exp(-30) / 1e-13) ** 2 + math.log(2e-26 * math.pi)) / 2),
         (f"Binomial(1, 1 - ({CANCELS}))", 0, -30),
         (f"Mixture([{CANCELS}, 1 - ({CANCELS})], [Uniform(0, 1), Uniform(2, 3)])", 0.5, -30),
-        ("Density(cosh(x) - sinh(x), x, 0, oo)", 30.0, -30),
+        ("Density(cosh(x) - sinh(Abs(x)), x, 0, oo)", 30.0, -30),
     ],
 )
 def test_each_kind_of_argument_is_checked(cpd, y, right):
@@ -127,7 +127,7 @@ def test_ordinary_arguments_are_not_checked_at_run_time(cpd):
 
 def test_rows_too_many_to_tabulate_exactly():
     states = {"states": list(range(300)), "input": True}
-    network = model(S=states, Y={"parents": ["S"], "cpd": "Exponential(cosh(S/10) - sinh(S/10))"})
+    network = model(S=states, Y={"parents": ["S"], "cpd": "Exponential(cosh(S/10) - sinh(Abs(S/10)))"})
     close(network.loglik({"S": [299], "Y": [0.0]}, backend="numpy"), -29.9)
 
 
@@ -141,7 +141,7 @@ def test_an_invalid_case_does_not_hide_a_later_one_that_cancels():
 
 @pytest.mark.parametrize(
     ("ends", "x", "y", "right"),
-    [("cos(X), 1", 1e-9, 1.0, math.log(2e18)), ("sinh(X), cosh(X)", 16.0, math.exp(16) / 2, 16)],
+    [("cos(X), 1", 1e-9, 1.0, math.log(2e18)), ("sinh(Abs(X)), cosh(X)", 16.0, math.exp(16) / 2, 16)],
 )
 def test_a_uniform_whose_ends_are_close(ends, x, y, right):
     network = model(X=INPUT, Y={"parents": ["X"], "cpd": f"Uniform({ends})"})
@@ -156,8 +156,8 @@ def test_a_uniform_whose_ends_are_close(ends, x, y, right):
         ("sqrt(X + 1) > sqrt(X)", 1e17),
         ("sqrt(X) >= sqrt(Abs(X))", 0.0),
         ("sqrt(X) >= 2", 4.0),
-        ("cosh(X) > sinh(X)", 30.0),
-        ("sign(cosh(X) - sinh(X))", 30.0),
+        ("cosh(X) > sinh(Abs(X))", 30.0),
+        ("sign(cosh(X) - sinh(Abs(X)))", 30.0),
         ("1/(1 + exp(-X)) >= 1/2", 0.0),
     ],
 )
