@@ -21,7 +21,7 @@ from symbcpd.caching import cached_property
 from symbcpd.errors import Error
 from symbcpd.garbage import collection_paused
 from symbcpd.kernels.backends.interpreter import interpret, to_exact
-from symbcpd.kernels.backends.numpy import NumpySource
+from symbcpd.kernels.backends.numpy_blocks import BlockedSource
 from symbcpd.kernels.ir.arguments import Values, allocate, read_inputs, read_parameters, to_machine
 from symbcpd.kernels.ir.program import Program
 from symbcpd.progress import waiting
@@ -128,7 +128,7 @@ class _NumpyRunner(_SerialRunner):
     @waiting("Compiling")
     @collection_paused()
     def _module(self) -> dict[str, Any]:
-        printer = NumpySource(self.program)
+        printer = BlockedSource(self.program)
         return printer.execute(printer.module())
 
     def prelude(self, parameters: Sequence[np.ndarray]) -> Any:

@@ -188,6 +188,11 @@ def test_derivatives_in_every_argument(name):
         (sp.Ei(x), {"x": [0, 800, -800]}, [-INF, INF, 0]),
         (sp.harmonic(x), {"x": [0, 1, 4, 1e300]}, [0, 1, 25 / 12, 691.3527435631153]),
         (sp.zeta(a), {"a": [-2, 0, 1, 400]}, [0, -0.5, INF, 1]),
+        (
+            derivative(sp.zeta(a), a),
+            {"a": [-2.5, 0, 0.999, 1 + 2**-30, 1.01, 60]},
+            [float(mp.zeta(s, derivative=1)) for s in (-2.5, 0, 0.999, 1 + 2**-30, 1.01, 60)],
+        ),
         (sp.polylog(a, x), {"a": [2, 2, 2, 90], "x": [0, 1, 2, 0.5]}, [0, np.pi**2 / 6, NAN, 0.5]),
         (sp.hyper([a, 2], [3], x), {"a": [-1, 0.5], "x": 6}, [-3, NAN]),
         (sp.hyper([a], [1], x), {"a": -60.5, "x": 40}, [NAN]),  # its terms cancel

@@ -11,22 +11,22 @@ from symbcpd.export.library import ExportTarget
 from symbcpd.export.python.function import PythonFunction
 from symbcpd.export.python.module import PythonModule
 from symbcpd.export.python.runtime import Template
-from symbcpd.kernels.backends.numpy import tuple_of
+from symbcpd.kernels.backends.numpy_blocks import BlockedSource
 from symbcpd.kernels.ir.program import Entry, Let, Program, ScanSegment
-from symbcpd.kernels.ir.tensors import Axis, count_of
+from symbcpd.kernels.ir.tensors import count_of
 from symbcpd.kernels.passes.matrix_products import as_matrix_product, merge_products
-from symbcpd.kernels.passes.step_blocks import BLOCK_AXIS, Kept, name_lookups, split_into_blocks
+from symbcpd.kernels.passes.step_blocks import BLOCK_AXIS, name_lookups
 
 
-class NumpyFunction(PythonFunction):
-    reserved = (*PythonFunction.reserved, "start", "stop")
+class NumpyFunction(PythonFunction, BlockedSource):
+    reserved = (*PythonFunction.reserved, *BlockedSource.reserved)
 
     def __init__(self, program: Program) -> None:
         super().__init__(program)
         self.program = name_lookups(merge_products(self.program))
 
-    def extent(self, axis: Axis) -> str:
-        return "stop - start" if axis.name == BLOCK_AXIS else super().extent(axis)
+    def wants_blocks(self, segment: ScanSegment) -> bool:
+        return True
 
     def let(self, let: Let) -> list[str]:
         name, source = self.name(let.out.tensor), let.expr
@@ -47,33 +47,6 @@ class NumpyFunction(PythonFunction):
         if let.op in ("sum", "min", "max") and not let.kept and isinstance(source, Entry) and source.is_whole:
             return [f"{name} = {self.name(source.tensor)}.{let.op}()"]
         return super().let(let)
-
-    def segment(self, segment: ScanSegment, reverse: bool) -> list[str]:
-        if not (blocks := split_into_blocks(self.program, segment)):
-            return super().segment(segment, reverse)
-        name, lines = self.name, [f"stop = min(start + {blocks.size}, T)"]
-        for block, (tensor, shift) in blocks.slices.items():
-            rows = f"start - {-shift} : stop - {-shift}" if shift else "start:stop"
-            lines.append(f"{name(block)} = {name(tensor)}[{rows}]")
-        lines += self.block(blocks.ahead)
-        lines += [f"{name(tensor)}[start:stop] = {name(block)}" for tensor, block in blocks.stored.items()]
-        steps: list[str] = []
-        for each in blocks.rest:
-            if isinstance(each, Kept):
-                shape, blank = (
-                    tuple_of(["stop - start", *each.tensor.shape]),
-                    "0" if each.tensor.integer else "0.0",
-                )
-                lines.append(f"{name(each.block)} = np.full({shape}, {blank})")
-                steps.append(f"{name(each.block)}[t - start] = {name(each.tensor)}")
-            else:
-                steps += self.block([each])
-        if steps:
-            fetch = [f"{name(tensor)} = {name(block)}[t - start]" for tensor, block in blocks.fetched.items()]
-            lines += self.loop("t", "start, stop", reverse, [*fetch, *steps])
-        lines += self.block(blocks.after)
-        lines += [f"{name(x)}[start:stop] = {name(block)}" for x, block in blocks.stored_after.items()]
-        return self.loop("start", f"{segment.start}, T, {blocks.size}", reverse, lines)
 
 
 @no_type_check

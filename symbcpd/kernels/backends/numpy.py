@@ -224,12 +224,16 @@ class NumpyFormula:
         self.assignments: list[str] = []
         self._named: dict[sp.Basic, str] = {}
         self._uses: Counter[sp.Basic] = Counter()
+        self._elements: Counter[tuple[Any, ...]] = Counter()  # how many of a routine's results are read
+        self._results: dict[tuple[Any, ...], str] = {}
         self._count(whole)
 
     def _count(self, plain: sp.Basic) -> None:
         self._uses[plain] += 1
         if self._uses[plain] == 1:
             parts = plain.operands if isinstance(plain, Apply) else plain.args[1:]
+            if isinstance(plain, Apply) and special.is_routine(plain.op):
+                self._elements[_function_of(plain.op), *parts] += 1
             for part in parts[:1] if _is_square(plain) else parts:
                 self._count(part)
 
@@ -286,7 +290,18 @@ class NumpyFormula:
             left, right = plain.operands
             return f"{self.source(left, precedence)} {sign} {self.source(right, precedence + 1)}", precedence
         element = f"[{special.split(plain.op)[1]}]" if special.is_routine(plain.op) else ""
-        return f"{_function_of(plain.op)}({', '.join(map(self.source, plain.operands))}){element}", _ATOM
+        return self._call(_function_of(plain.op), plain.operands) + element, _ATOM
+
+    def _call(self, function: str, operands: Sequence[sp.Basic]) -> str:
+        """A routine is called once for all of its results."""
+        if (key := (function, *operands)) in self._results:
+            return self._results[key]
+        call = f"{function}({', '.join(map(self.source, operands))})"
+        if self._elements[key] < 2:
+            return call
+        self._results[key] = self.scope.names(object(), "results")
+        self.assignments.append(f"{self._results[key]} = {call}")
+        return self._results[key]
 
     def _leaf(self, plain: sp.Basic) -> str:
         if isinstance(plain, Entry):

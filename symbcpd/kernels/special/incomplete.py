@@ -10,12 +10,19 @@ from symbcpd.kernels.special.runtime import Array, Arrays, elementwise, repeat
 from symbcpd.kernels.special.sums import digamma_less_log, half_line, log_poisson, log_ratio
 
 
-def either_tail(is_own: Array, log: Array, slopes: Arrays, is_valid: Array) -> Arrays:
-    """The log of a probability with its derivatives; or, unless `is_own`, those of 1 minus it."""
-    other = np.where(log < -0.7, np.log1p(-np.exp(log)), np.log(-np.expm1(log)))
-    odds = np.exp(log - other)
-    changes = (np.where(is_own, each, np.where(odds == 0, 0.0, -odds * each)) for each in slopes)
-    return [np.where(is_valid, each, np.nan) for each in (np.where(is_own, log, other), *changes)]
+def both_tails(is_upper: Array, own: Arrays, at_end: Arrays, is_valid: Array) -> Arrays:
+    """The log of the lower tail with its derivatives, and then those of the upper, from one tail's `own`.
+
+    `at_end` says where that tail is empty, and gives the other's last derivative there.
+    """
+    log, *slopes = own
+    rest = np.where(log < -0.7, np.log1p(-np.exp(log)), np.log(-np.expm1(log)))
+    odds = np.exp(log - rest)
+    other = [rest, *(np.where(odds == 0, 0.0, -odds * each) for each in slopes)]
+    other[-1] = np.where(*at_end, other[-1])
+    pairs = [(other[at], own[at]) for at in range(len(own))]
+    pairs += [pair[::-1] for pair in pairs]
+    return [np.where(is_valid, np.where(is_upper, *pair), np.nan) for pair in pairs]
 
 
 def density_at_zero(shape: Array, height: Array) -> Array:
@@ -24,8 +31,8 @@ def density_at_zero(shape: Array, height: Array) -> Array:
 
 
 @elementwise
-def log_gamma_tail(a: Array, x: Array, upper: Array) -> Arrays:
-    """log P(a, x), or if `upper` is 1, log Q(a, x); and its derivatives in a and x."""
+def log_gamma_tails(a: Array, x: Array) -> Arrays:
+    """log P(a, x) with its derivatives in a and x, and then log Q(a, x) with its own."""
     is_upper = np.where(a < 1, a * np.log(x) + 0.7, x - a) >= 0
     is_inside = (a > 0) & (x > 0) & (x < np.inf)
 
@@ -38,14 +45,13 @@ def log_gamma_tail(a: Array, x: Array, upper: Array) -> Arrays:
     log = np.where(is_inside, log_poisson(a, x, x - a) + np.log(a * integral), -np.inf)
     in_a = np.where(is_inside, log_ratio(x, a, x - a) + mean_log - digamma_less_log(a), 0.0)
     in_x = np.where(is_inside, np.where(is_upper, -1.0, 1.0) / (x * integral), 0.0)
-    is_own = np.where(is_upper, 1.0, 0.0) == upper
-    log, in_a, in_x = either_tail(is_own, log, (in_a, in_x), (a > 0) & (x >= 0))
-    return log, in_a, np.where(x == 0, np.where(is_own, np.inf, -density_at_zero(a, 1.0)), in_x)
+    own = log, in_a, np.where(x == 0, np.inf, in_x)
+    return both_tails(is_upper, own, (x == 0, -density_at_zero(a, 1.0)), (a > 0) & (x >= 0))
 
 
 @elementwise
-def log_beta_tail(a: Array, b: Array, x: Array, upper: Array) -> Arrays:
-    """log I_x(a, b), or if `upper` is 1, log(1 - I_x(a, b)); and its derivatives in a, b and x."""
+def log_beta_tails(a: Array, b: Array, x: Array) -> Arrays:
+    """log I_x(a, b) with its derivatives in a, b and x, and then log(1 - I_x(a, b)) with its own."""
     n = a + b
     is_upper = x * (b + 1) > (1 - x) * (a + 1)
     # The upper tail is the lower one of the mirror image: I_z(p, q), with y = 1 - z.
@@ -69,9 +75,9 @@ def log_beta_tail(a: Array, b: Array, x: Array, upper: Array) -> Arrays:
     in_q = log_ratio(n * y, q, -excess) + right - (digamma_less_log(q) - whole)
     way = np.where(is_upper, -1.0, 1.0)
     slopes = np.where(is_upper, in_q, in_p), np.where(is_upper, in_p, in_q), way / (z * y * integral)
-    is_own, is_valid = np.where(is_upper, 1.0, 0.0) == upper, (a > 0) & (b > 0) & (z >= 0)
-    log, in_a, in_b, in_x = either_tail(is_own, log, [np.where(is_inside, s, 0.0) for s in slopes], is_valid)
-    return log, in_a, in_b, np.where(z == 0, way * np.where(is_own, np.inf, -density_at_zero(p, q)), in_x)
+    in_a, in_b, in_x = (np.where(is_inside, each, 0.0) for each in slopes)
+    own = log, in_a, in_b, np.where(z == 0, way * np.inf, in_x)
+    return both_tails(is_upper, own, (z == 0, -way * density_at_zero(p, q)), (a > 0) & (b > 0) & (z >= 0))
 
 
 @elementwise

@@ -4,7 +4,14 @@ import numpy as np
 
 from symbcpd.kernels.special.bessel import sin_pi
 from symbcpd.kernels.special.runtime import Array, Arrays, elementwise, repeat, special
-from symbcpd.kernels.special.sums import euler_maclaurin, half_line, log_poisson, unless_cancelled
+from symbcpd.kernels.special.sums import (
+    bernoulli_weights,
+    digamma_less_log,
+    euler_maclaurin,
+    half_line,
+    log_poisson,
+    unless_cancelled,
+)
 
 
 @elementwise
@@ -16,6 +23,28 @@ def hurwitz_zeta(s: Array, a: Array) -> Arrays:
     value = head + np.power(far, 1 - t) / (t - 1)
     factor = sin_pi(s / 2) / np.pi * np.exp(special.gammaln(t) + s * np.log(2 * np.pi))
     return (np.where(is_reflected, factor * value, np.where(s < 0, unless_cancelled(value, size), value)),)
+
+
+@elementwise
+def hurwitz_zeta_slope(s: Array, a: Array) -> Arrays:
+    """The derivative of zeta(s, a) in s, for a > 0: that of each term of `hurwitz_zeta`."""
+    is_reflected = (a == 1) & (s < -0.1)
+    t, far = np.where(is_reflected, 1 - s, s), a + 10
+    (head,) = repeat(
+        lambda k, total: (0 * a + k < 9, total - np.log(a + k) * np.power(a + k, -t)), [0.0], a > 0
+    )
+    log_far, power = np.log(far), np.power(far, -t)
+    term, change, tail = power * t / far, power / far, -log_far * power / 2
+    for n, weight in enumerate(bernoulli_weights()):
+        tail = tail + weight * (change - log_far * term)
+        one, other = (t + (2 * n + 1)) / far, (t + (2 * n + 2)) / far
+        term, change = term * one * other, change * one * other + term * (one + other) / far
+    slope = head + tail - np.power(far, 1 - t) / (t - 1) * (log_far + 1 / (t - 1))
+    sine, growth = sin_pi(s / 2) / np.pi, np.log(2 * np.pi / t) - digamma_less_log(t)
+    reflected = (sin_pi(s / 2 + 0.5) / 2 + sine * growth) * hurwitz_zeta(t, a)[0] - sine * slope
+    reflected = reflected * np.exp(special.gammaln(t) + s * np.log(2 * np.pi))
+    direct = np.where(s < 0, unless_cancelled(slope, abs(head) + abs(change)), slope)
+    return (np.where(a > 0, np.where(is_reflected, reflected, direct), np.nan),)
 
 
 @elementwise

@@ -44,6 +44,12 @@ def log_poisson(k: Array, m: Array, excess: Array) -> Array:
     return np.where(k < 12, plain, -deviance - np.log(2 * np.pi * k) / 2 - stirling)
 
 
+def bernoulli_weights() -> Arrays:
+    """B(2n) / (2n)! for n = 1, 2, ..."""
+    first = [1 / 12, -1 / 720, 1 / 30240, -1 / 1209600, 1 / 47900160, -691 / 1307674368000, 1 / 74724249600]
+    return [*first, -3617 / 10670622842880000, 43867 / 5109094217170944000, -174611 / 802857662698291200000]
+
+
 def euler_maclaurin(s: Array, a: Array) -> Arrays:
     """(head, far, size), where zeta(s, a) = head + far^(1 - s) / (s - 1), with an error near 1e-16 size."""
     terms = 10 + np.maximum(0.0, np.ceil(-a))
@@ -51,10 +57,7 @@ def euler_maclaurin(s: Array, a: Array) -> Arrays:
     far = a + terms
     power = np.power(far, -s)
     term, tail = power * s / far, power / 2
-    # The Bernoulli numbers B(2n) / (2n)!
-    weights = [1 / 12, -1 / 720, 1 / 30240, -1 / 1209600, 1 / 47900160, -691 / 1307674368000, 1 / 74724249600]
-    weights += [-3617 / 10670622842880000, 43867 / 5109094217170944000, -174611 / 802857662698291200000]
-    for n, weight in enumerate(weights):
+    for n, weight in enumerate(bernoulli_weights()):
         tail = tail + weight * term
         term = term * ((s + (2 * n + 1)) / far) * ((s + (2 * n + 2)) / far)
     return head + tail, far, abs(head) + abs(term)

@@ -55,6 +55,8 @@ class Slope(Final):
             at = call.args.index(t)
             if (element := call.slopes[at]) is not None:
                 return call.element(element, *call.args[:at], self.args[1], *call.args[at + 1 :])
+        if isinstance(call, sp.zeta) and call.args[0] == t and call.count(t) == 1:  # it has a pole at 1
+            return Routine("hurwitz_zeta_slope[0]", self.args[1], *call.args[1:] or [1])
         terms = (weight * self._difference(k * _FLOAT_STEP) for k, weight in _SIXTH_ORDER.items())
         return sp.Add(*terms) / _FLOAT_STEP
 
@@ -63,21 +65,21 @@ class Slope(Final):
 
 
 class ByRoutine(sp.Function):
-    """A function that floats take from a `routine`, which gets its arguments and then `options`."""
+    """A function that floats take from a `routine`, as element `value` of its result."""
 
     routine: str
-    options: tuple[int, ...] = ()
+    value = 0
     slopes: tuple[int | None, ...] = (None, None)
     """For each argument, the element of the routine's result that is the derivative in it."""
     is_extended_real = True
 
     @classmethod
     def element(cls, at: int, *arguments: sp.Expr) -> Routine:
-        return Routine(f"{cls.routine}[{at}]", *arguments, *cls.options)
+        return Routine(f"{cls.routine}[{at}]", *arguments)
 
     @property
     def in_floats(self) -> sp.Expr:
-        return self.element(0, *self.args)
+        return self.element(self.value, *self.args)
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         at, t = argindex - 1, sp.Symbol(f"`argument {self.count(sp.Lambda)}`", real=True)
@@ -98,7 +100,7 @@ def _log_gamma(x: sp.Expr) -> sp.Expr:
 class LogGammaP(ByRoutine):
     """log P(a, x), of the regularised lower incomplete gamma function."""
 
-    routine, options, slopes = "log_gamma_tail", (0,), (1, 2)
+    routine, slopes = "log_gamma_tails", (1, 2)
 
     @classmethod
     def eval(cls, a: sp.Expr, x: sp.Expr) -> sp.Expr | None:
@@ -112,7 +114,7 @@ class LogGammaP(ByRoutine):
 class LogGammaQ(ByRoutine):
     """log(1 - P(a, x))."""
 
-    routine, options, slopes = "log_gamma_tail", (1,), (1, 2)
+    routine, value, slopes = "log_gamma_tails", 3, (4, 5)
 
     @classmethod
     def eval(cls, a: sp.Expr, x: sp.Expr) -> sp.Expr | None:
@@ -126,7 +128,7 @@ class LogGammaQ(ByRoutine):
 class LogBetaI(ByRoutine):
     """log I_x(a, b), of the regularised incomplete beta function, for the arguments (a, b, x)."""
 
-    routine, options, slopes = "log_beta_tail", (0,), (1, 2, 3)
+    routine, slopes = "log_beta_tails", (1, 2, 3)
 
     @classmethod
     def eval(cls, a: sp.Expr, b: sp.Expr, x: sp.Expr) -> sp.Expr | None:
@@ -141,7 +143,7 @@ class LogBetaI(ByRoutine):
 class LogBetaUpper(ByRoutine):
     """log(1 - I_x(a, b)), with no rounding of 1 - x."""
 
-    routine, options, slopes = "log_beta_tail", (1,), (1, 2, 3)
+    routine, value, slopes = "log_beta_tails", 4, (5, 6, 7)
 
     @classmethod
     def eval(cls, a: sp.Expr, b: sp.Expr, x: sp.Expr) -> sp.Expr | None:
@@ -180,7 +182,7 @@ class LogBesselI(ByRoutine):
 class SignOfBesselI(ByRoutine):
     """The sign of I(order, x), which is 1 where that is 0."""
 
-    routine = "log_bessel_i"
+    routine, value = "log_bessel_i", 2
 
     @classmethod
     def eval(cls, order: sp.Expr, x: sp.Expr) -> sp.Expr | None:
@@ -190,10 +192,6 @@ class SignOfBesselI(ByRoutine):
     def definition(self) -> sp.Expr:
         is_negative = sp.Lt(sp.besseli(*self.args, evaluate=False), 0, evaluate=False)
         return sp.Piecewise((-1, is_negative), (1, True), evaluate=False)
-
-    @property
-    def in_floats(self) -> sp.Expr:
-        return self.element(2, *self.args)
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         return sp.S.Zero

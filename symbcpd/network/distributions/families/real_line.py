@@ -4,7 +4,7 @@ import sympy as sp
 from sympy import exp, gamma, log, oo, pi, polygamma, sqrt
 from sympy.codegen.cfunctions import log1p
 
-from symbcpd.network.distributions.families.in_floats import Clamped
+from symbcpd.network.distributions.families.in_floats import Clamped, Part
 from symbcpd.network.distributions.families.saddle_point import log_gamma_ratio
 from symbcpd.network.distributions.families.table import entry, positive, real
 from symbcpd.network.distributions.families.tails import (
@@ -109,12 +109,16 @@ def StudentT() -> Family:
         height = log_gamma_ratio(nu / 2, sp.S.Half) - log(2 * pi) / 2 - log(scale)
         return height - (nu + 1) / 2 * Log1pSquare(X - loc, sqrt(nu) * scale)
 
-    def lower_tail(offset: sp.Expr) -> Tail:
+    def tails() -> tuple[Tail, Tail]:
         """By a symmetric beta distribution, which unlike the usual one is smooth at the centre."""
-        z = offset / (sqrt(nu) * scale)
-        exact = beta_tails(nu / 2, nu / 2, (1 + z / sqrt(1 + z**2)) / 2)[0].probability
-        smaller, larger = beta_tails(nu / 2, nu / 2, logistic(-2 * sp.asinh(IfLess(z, 0, -z, z))))
-        return Tail(exact, IfLess(z, 0, smaller.log, larger.log))
+        z, mirrored = (offset / (sqrt(nu) * scale) for offset in (X - loc, loc - X))
+        lower, upper = (beta_tails(nu / 2, nu / 2, (1 + u / sqrt(1 + u**2)) / 2)[0] for u in (z, mirrored))
+        smaller = Part(beta_tails(nu / 2, nu / 2, logistic(-2 * sp.asinh(IfLess(z, 0, -z, z))))[0].log)
+        larger = log1p(-exp(smaller))
+        return (
+            Tail(lower.probability, IfLess(z, 0, smaller, larger)),
+            Tail(upper.probability, IfLess(z, 0, larger, smaller)),
+        )
 
     return Family(
         "StudentT",
@@ -142,7 +146,7 @@ def StudentT() -> Family:
         },
         power_tails=True,
         peak=(loc, scale),
-        tails=lambda: (lower_tail(X - loc), lower_tail(loc - X)),
+        tails=tails,
     )
 
 
