@@ -11,15 +11,19 @@ import sympy as sp
 
 from symbcpd.errors import LimitError
 from symbcpd.network.distributions.base import BOUND, Density, Distribution, FamilyMember, Softmax
+from symbcpd.network.distributions.families.regrouping import as_poisson_masses, log_of_formula
 from symbcpd.network.distributions.gaussians import GaussianVector
 from symbcpd.network.distributions.mixtures import Mixture
 from symbcpd.network.distributions.record import SPREAD, Condition, Support
 from symbcpd.network.distributions.vectors import Composition, MultivariateT
 from symbcpd.symbolic.floats.error_bounds import Amplification, amplifications
-from symbcpd.symbolic.floats.operations import either
+from symbcpd.symbolic.floats.identities import AS_GAMMAS
+from symbcpd.symbolic.floats.operations import IfSmall, LogGamma, Magnitude, either
+from symbcpd.symbolic.floats.special import LogBesselI, LogBesselK
 from symbcpd.symbolic.floats.stable_forms import stable
 from symbcpd.symbolic.functions import IfLess
 from symbcpd.symbolic.numbers import substitute
+from symbcpd.symbolic.totals import Total
 
 RERUN_DIGITS = 12  # with fewer good digits than this, a finite recursion runs again in high precision
 LEAST_DIGITS = 9  # with fewer than this, there is no answer in floats
@@ -77,11 +81,34 @@ def accuracy_guard(distribution: Distribution, data: Collection[sp.Symbol], valu
 def _amplifications(distribution: Distribution, data: frozenset[sp.Symbol]) -> list[tuple[str, sp.Expr]]:
     found = []
     for subject, formula, unit, support in _arguments(distribution):
-        for each in amplifications(formula, data | {BOUND}, unit):
-            if support is not None:  # it matters only inside
-                each = IfLess(stable(support.lo), BOUND, IfLess(BOUND, stable(support.hi), each, 0), 0)
-            found.append((subject, each))
+        own: list[sp.Expr] = [*amplifications(formula, data | {BOUND}, unit)]
+        if support is not None:  # it matters only inside
+            lo, hi = map(stable, support[:2])
+            own = [IfLess(lo, BOUND, IfLess(BOUND, hi, each, 0), 0) for each in (*own, *_in_logs(formula))]
+        found += [(subject, each) for each in own]
     return list(dict.fromkeys(found))
+
+
+def _in_logs(density: sp.Expr) -> Iterator[sp.Expr]:
+    """How far the large terms that gamma and Bessel functions bring to its log cancel, if past 9 digits.
+
+    Counts in the thousands lose a few digits so, which is not worth a rerun.
+    """
+    if density.has(*AS_GAMMAS, sp.besseli, sp.besselk) and not density.has(Total):
+        log = log_of_formula(density)
+        has_large_terms = any(each.free_symbols for each in log.atoms(LogGamma, LogBesselI, LogBesselK))
+        if has_large_terms and not as_poisson_masses(density):
+            found = Amplification(_size_of_terms(log), Magnitude(log) + 1, 0, 1)
+            yield IfLess(found, 2**53 // 10**LEAST_DIGITS, 0, found)
+
+
+def _size_of_terms(total: sp.Expr) -> sp.Expr:
+    factor, rest = total.as_coeff_Mul()
+    if rest.is_Add:
+        return abs(factor) * sp.Add(*map(_size_of_terms, rest.args))
+    if isinstance(rest, IfSmall):
+        return abs(factor) * IfSmall(*rest.args[:2], *map(_size_of_terms, rest.args[2:]))
+    return _ZERO if total.is_number else Magnitude(total)
 
 
 def _arguments(distribution: Distribution) -> Iterator[tuple[str, sp.Expr, sp.Expr, Support | None]]:
@@ -99,7 +126,8 @@ def _arguments(distribution: Distribution) -> Iterator[tuple[str, sp.Expr, sp.Ex
         if (width := entry.support.hi - entry.support.lo) in entry.density.atoms(sp.Add):
             yield f"{family}'s {width}", distribution.filled(width), _ZERO, None
     elif isinstance(distribution, Density):
-        yield "its Density", distribution.args[0], _ZERO, distribution.support
+        (lo, hi, _), margin = distribution.support, sp.S.Half if distribution.kind == "count" else 0
+        yield "its Density", distribution.args[0], _ZERO, Support(lo - margin, hi + margin)
     elif isinstance(distribution, Softmax):
         yield from (("a logit", each, sp.S.One, None) for each in distribution.args[0])
     elif isinstance(distribution, GaussianVector):

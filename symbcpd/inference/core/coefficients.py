@@ -35,7 +35,7 @@ from symbcpd.symbolic.values import object_array
 _MOST_EXACT = 256
 MANY = 16
 """From this number on, a vector's elements, a mixture's components or a sum's terms are taken as an array."""
-_GAMMAS = (sp.gamma, sp.loggamma, sp.beta, sp.binomial)  # their ratios cancel
+_GAMMAS = (sp.gamma, sp.loggamma, sp.beta, sp.binomial, sp.factorial)  # their ratios cancel
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,11 +9,12 @@ import sympy as sp
 
 from symbcpd.network.distributions import record
 from symbcpd.network.distributions.families import FAMILIES
+from symbcpd.network.distributions.families.regrouping import log_of_formula
 from symbcpd.network.distributions.filling import Let, in_floats, named_in_floats
 from symbcpd.network.distributions.record import Condition, Draws, Family, Kind, Support, X
 from symbcpd.network.rounding import Residual, size_of_sum
 from symbcpd.symbolic.floats.operations import either, log_sum
-from symbcpd.symbolic.floats.stable_forms import log_of_density, stable, stable_log
+from symbcpd.symbolic.floats.stable_forms import stable, stable_log
 from symbcpd.symbolic.numbers import build, substitute, symbolic
 from symbcpd.symbolic.writing import unused_name, write
 
@@ -311,14 +312,17 @@ class Density(Distribution):
         is_endless = lo == -sp.oo != hi or hi == sp.oo != lo
         return () if is_endless else (record.positive(hi - lo, "Density's hi - lo"),)
 
+    def _admits(self, x: sp.Expr) -> sp.Basic:
+        return self.support.holds(x)
+
     def density(self, x: sp.Expr, *, inside: bool = False) -> sp.Expr:
         formula = substitute(self.args[0], {self.args[1]: x})
-        return formula if inside else select(self.support.holds(x), formula, 0)
+        return formula if inside else select(self._admits(x), formula, 0)
 
     def log_density(self, x: sp.Expr, let: Let = inline, present: Present = None) -> sp.Expr:
-        if (within := self.support.holds(x)) is sp.false:
+        if (within := self._admits(x)) is sp.false:
             return sp.S.NegativeInfinity
-        return select(within, substitute(log_of_density(self.args[0]), {self.args[1]: x}), -sp.oo)
+        return select(within, substitute(log_of_formula(self.args[0]), {self.args[1]: x}), -sp.oo)
 
     def numbers(self) -> Iterator[sp.Expr]:
         return (end for end in self.args[2:] if end not in (sp.oo, -sp.oo))

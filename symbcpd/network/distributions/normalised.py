@@ -20,6 +20,10 @@ class Normalised(Density):
     """Its formula holds the constant. `demands` are what that constant, or a truncated family, asks."""
 
     demands: tuple[Condition, ...] = ()
+    positive: bool = False  # it is cut from a family whose formula has no value at 0
+
+    def _admits(self, x: sp.Expr) -> sp.Basic:
+        return sp.And(super()._admits(x), sp.Gt(x, 0) if self.positive else True)
 
     @property
     def conditions(self) -> tuple[Condition, ...]:

@@ -13,14 +13,14 @@ from sympy.codegen.cfunctions import expm1
 
 from symbcpd.errors import FormulaError
 from symbcpd.network.distributions import record
-from symbcpd.network.distributions.base import BOUND, Density, Distribution, FamilyMember
+from symbcpd.network.distributions.base import BOUND, Density, Distribution, FamilyMember, select
 from symbcpd.network.distributions.families import FAMILIES
 from symbcpd.network.distributions.families.in_floats import Grouped, Part
 from symbcpd.network.distributions.families.table import SIDES, real
 from symbcpd.network.distributions.filling import in_floats
 from symbcpd.network.distributions.normalised import normalised
 from symbcpd.network.distributions.record import Condition, Draws, Family, Support, X
-from symbcpd.symbolic.floats.operations import Magnitude
+from symbcpd.symbolic.floats.operations import Magnitude, either
 from symbcpd.symbolic.functions import IfLess
 from symbcpd.symbolic.numbers import build, substitute
 
@@ -41,6 +41,19 @@ class TruncatedMember(FamilyMember):
     def ends(self) -> tuple[sp.Expr, sp.Expr]:
         given = dict(zip(self.entry.parameters, self.args, strict=True))
         return given.get(_LO, -sp.oo), given.get(_HI, sp.oo)
+
+    def _admits(self, x: sp.Expr) -> sp.Basic:
+        """An end may be that of the whole support, which the whole family may leave out."""
+        whole = self.whole
+        return sp.And(self.support.holds(x), whole.support.holds(x) if whole.support.open else True)
+
+    def density(self, x: sp.Expr, *, inside: bool = False) -> sp.Expr:
+        whole = self.whole.entry
+        if not (whole.kind == "count" or whole.support.open):
+            return super().density(x, inside=inside)
+        cuts = SIDES[self.family.partition(" ")[0]]
+        formula = self.filled(whole.density / _mass(whole, *cuts, guarded=True), x)
+        return formula if inside else select(self._admits(x), formula, 0)
 
     def _written(self, arguments: list[str]) -> str:
         given = dict(zip(self.entry.parameters, arguments, strict=True))
@@ -69,7 +82,8 @@ def truncated(whole: Distribution, lo: sp.Expr, hi: sp.Expr) -> Distribution:
     if build(sp.Gt if whole.kind == "count" else sp.Ge, lo, hi) is sp.true:
         raise FormulaError(f"{whole!s:.60} has no mass between Truncated's ends. Move them, or swap them.")
     if not (whole.entry and whole.entry.tails):
-        return normalised(_cut(whole, lo, hi), whole.conditions, search=isinstance(whole, Density))
+        found = normalised(_cut(whole, lo, hi), whole.conditions, search=isinstance(whole, Density))
+        return replace(found, positive=whole.support.open or getattr(whole, "positive", False))
     cuts = (lo != least, hi != most)
     side = next(word for word, own in SIDES.items() if own == cuts)
     ends = (end for end, is_cut in zip((lo, hi), cuts, strict=True) if is_cut)
@@ -97,11 +111,6 @@ def truncated_family(name: str, whole: Family, has_lo: bool, has_hi: bool) -> Fa
     if not width.has(sp.oo, -sp.oo):
         constraints.append((record.at_least_zero if is_count else record.positive)(width, str(width)))
 
-    def mass() -> sp.Expr:
-        below, above = (each.probability for each in whole.both_tails)
-        before = _LO - int(is_count)
-        return _at(below, _HI) - (_at(below, before) if has_lo else 0) if has_hi else _at(above, before)
-
     log_mass = cache(lambda: _log_mass(whole, has_lo, has_hi))
 
     def sample(draws: Draws, _: object, *arguments: sp.Expr) -> sp.Expr:
@@ -124,7 +133,7 @@ def truncated_family(name: str, whole: Family, has_lo: bool, has_hi: bool) -> Fa
         whole,
         name=name,
         parameters=(*whole.parameters, *ends),
-        formula=lambda: whole.density / mass(),
+        formula=lambda: whole.density / _mass(whole, has_lo, has_hi),
         support=support,
         sample=sample,
         moments=None,
@@ -147,6 +156,25 @@ def _strict_conditions(whole: Family) -> Iterator[Condition]:
             yield record.positive(each, each.name)
     for each in whole.constraints:
         yield record.under_one(each.relation.lhs) if each.relation.rhs == 1 else each
+
+
+@cache
+def _mass(whole: Family, has_lo: bool, has_hi: bool, guarded: bool = False) -> sp.Expr:
+    """The probability of the interval. If `guarded`, also where an end cuts nothing off.
+
+    There the tail of a count or of an open support has a pole in its formula, such as gamma(0) or log(0).
+    """
+    (least, most, _), before = whole.support, _LO - int(whole.kind == "count")
+    below, above = (each.probability for each in whole.both_tails)
+
+    def tail(formula: sp.Expr, x: sp.Expr, left: sp.Expr, right: sp.Expr, beyond: int) -> sp.Expr:
+        if not guarded or left.is_infinite or right.is_infinite:
+            return _at(formula, x)
+        return either(_at(formula, x), sp.Lt(left, right, evaluate=False), sp.Integer(beyond))
+
+    if not has_hi:
+        return tail(above, before, least, _LO, 1)
+    return tail(below, _HI, _HI, most, 1) - (tail(below, before, least, _LO, 0) if has_lo else 0)
 
 
 def _log_mass(whole: Family, has_lo: bool, has_hi: bool) -> sp.Expr:

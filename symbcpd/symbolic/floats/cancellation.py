@@ -291,7 +291,7 @@ def _from_ratio(expr: sp.Add, term: sp.Expr, other: sp.Expr) -> sp.Expr | None:
             mild.append(factor)
         else:
             is_flipped = power.could_extract_minus_sign()
-            bases[-power if is_flipped else power].append(1 / base if is_flipped else base)
+            bases[-power if is_flipped else power].append((base, -1 if is_flipped else 1))
     scale, rest = without_cancellation(-other), sp.Mul(*mild)
     exponent = without_cancellation(sp.Add(*exponents))
     if not exponents and not bases and (excess := _root_minus_one(rest)) is not None:
@@ -299,7 +299,11 @@ def _from_ratio(expr: sp.Add, term: sp.Expr, other: sp.Expr) -> sp.Expr | None:
     logarithm = sp.S.Zero if rest == 1 else _log_of_product(rest, is_alone=not exponents and not bases)
     if logarithm is None:
         return None
-    logs = (without_cancellation(power) * _log(sp.Mul(*each)) for power, each in bases.items())
+    powers: dict[sp.Expr, sp.Expr] = defaultdict(lambda: sp.S.Zero)
+    for power, each in bases.items():  # A lone b is not inverted, which would lose the log of one next to 1.
+        base, sign = each[0] if len(each) == 1 else (sp.Mul(*(b**side for b, side in each)), 1)
+        powers[base] += sign * power
+    logs = (without_cancellation(power) * _log(base) for base, power in powers.items())
     exponent += logarithm + sp.Add(*logs)  # NaN for a negative base, so that the typed formula serves
     if other.is_number:
         return IfSmall(exponent, _LARGEST_EXPONENT, scale * Expm1(exponent), expr)

@@ -187,6 +187,10 @@ class LogGamma(sp.Function):
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         return sp.polygamma(0, self.args[0], evaluate=False)
 
+    def _eval_evalf(self, bits: int) -> sp.Expr | None:
+        value = self.definition._eval_evalf(bits)
+        return None if value is None else sp.re(value)
+
 
 class LogErfc(sp.Function):
     """log(erfc(x)), to double precision also where erfc itself underflows."""

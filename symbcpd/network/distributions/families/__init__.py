@@ -2,7 +2,8 @@
 
 `record.Family` says what each field means. A family that `sympy.stats` also has takes the same arguments in
 the same order. `tests/network/test_family_proofs.py` proves each entry's mean, variance and stable form from
-its density. `saddle_point`, `in_floats`, `tails` and `variates` hold the parts that entries share.
+its density. `saddle_point`, `in_floats`, `tails` and `variates` hold the parts that entries share,
+and `regrouping` brings the saddle-point form to a user's own formula.
 """
 
 from symbcpd.network.distributions.families import angles, counts, half_line, real_line  # noqa: F401

@@ -6,11 +6,13 @@ terms: it is -log(2 pi k)/2 - stirling(k) - deviance(k, m), where stirling(k) is
 formula for log(k!), and deviance(k, m) = k log(k/m) + m - k.
 """
 
+from collections.abc import Iterable
+
 import sympy as sp
 from sympy import log, pi
 
 from symbcpd.network.distributions.families.in_floats import Grouped, Identity
-from symbcpd.symbolic.floats.operations import LogGamma, Ratio, XLogY, either
+from symbcpd.symbolic.floats.operations import IfSmall, LogGamma, Magnitude, Ratio, XLogY, either
 from symbcpd.symbolic.floats.series import Polynomial
 
 # Outside of these bounds the plain formula keeps eleven digits; inside, the two series keep fourteen.
@@ -31,10 +33,7 @@ class Saddle(Identity):
         plain, k, deviation, extra = self.args
         if _is_small(k):
             return plain
-        v, inverse = _half_distance(k, deviation), Ratio(1, k)
-        deviance = v * deviation + k * v**3 * Polynomial(v**2, *_ATANH)  # v deviation + 2 k (atanh(v) - v)
-        peak = -log(2 * pi) / 2 - log(k) / 2 - inverse * Polynomial(inverse**2, *_STIRLING)
-        return _IfNear(k, deviation, extra + peak - deviance, plain).in_floats
+        return _IfNear(k, deviation, extra + near_poisson_mass(k, deviation), plain).in_floats
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         """The derivative of whichever form floats take, since that of `plain` cancels too."""
@@ -68,6 +67,21 @@ def _is_small(k: sp.Expr) -> bool:
 def _half_distance(k: sp.Expr, deviation: sp.Expr) -> sp.Expr:
     """(k - mean) / (k + mean)."""
     return Ratio(deviation, sp.Add(2 * k, -deviation, evaluate=False))
+
+
+def near_poisson_mass(k: sp.Expr, deviation: sp.Expr) -> sp.Expr:
+    """The log-probability of a large k at the mean k - `deviation`, where that is near k."""
+    v, inverse = _half_distance(k, deviation), Ratio(1, k)
+    peak = -log(2 * pi) / 2 - log(k) / 2 - inverse * Polynomial(inverse**2, *_STIRLING)
+    if deviation == 0:
+        return peak
+    return peak - v * deviation - k * v**3 * Polynomial(v**2, *_ATANH)  # the last is 2 k (atanh(v) - v)
+
+
+def if_near(pairs: Iterable[tuple[sp.Expr, sp.Expr]], near: sp.Expr, plain: sp.Expr) -> sp.Expr:
+    """`plain`; but in floats `near`, where `near_poisson_mass` holds for each (k, deviation)."""
+    sizes = (Ratio(2 * _LARGE, k + Magnitude(k)) ** 2 + (_half_distance(k, d) / _NEAR) ** 2 for k, d in pairs)
+    return IfSmall(sp.Add(*sizes), 1, near, plain)
 
 
 def log_poisson_mass(k: sp.Expr, factors: tuple[sp.Expr, ...], deviation: sp.Expr) -> sp.Expr:
