@@ -23,7 +23,6 @@ from symbcpd.learning.em.imputation import nodes_to_impute
 from symbcpd.learning.notes import bound_notes, convergence_notes, nonsmoothness_notes, rows_without_data
 from symbcpd.learning.optimise.ascent import OptimiserRun, maximise
 from symbcpd.learning.optimise.maxima import SAME_MAXIMUM, checked_maximum, search_thresholds
-from symbcpd.learning.optimise.monte_carlo_em import LikelihoodEstimator, MonteCarloEm
 from symbcpd.learning.optimise.objective import FitOptions, FitProblem, Objective
 from symbcpd.learning.optimise.standard_errors import standard_errors
 from symbcpd.learning.parallel import Workers
@@ -159,6 +158,8 @@ def _estimated(
     problem: FitProblem, points: list[np.ndarray], workers: Workers, rng: np.random.Generator
 ) -> FittedNetwork:
     """Fit a likelihood that can only be estimated, by Monte Carlo EM."""
+    from symbcpd.learning.optimise.monte_carlo_em import MonteCarloEm
+
     monte_carlo = MonteCarloEm(problem, workers, rng)
     best, unseen = monte_carlo(points), []
     if best.history[-1] == -math.inf:
@@ -251,6 +252,8 @@ def _explain(problem: FitProblem) -> NoReturn:
     try:
         dispatcher.gradient(data, options.method)
     except (NoExactRecursion, UnsummableMissingValue):
+        from symbcpd.learning.optimise.monte_carlo_em import LikelihoodEstimator
+
         LikelihoodEstimator(data, options.settings, network.dynamic).paths(network, options.particles, 1, 0)
     raise Error(
         "the data has no finite log-likelihood at any start. Give the parameters values that suit it."

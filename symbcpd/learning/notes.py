@@ -7,7 +7,6 @@ import sympy as sp
 
 from symbcpd.learning.em.likelihood import LikelihoodValue
 from symbcpd.learning.optimise.ascent import OptimiserRun
-from symbcpd.learning.optimise.monte_carlo_em import MAX_SURFACE_SCALARS
 from symbcpd.learning.optimise.objective import FitProblem, Objective
 from symbcpd.learning.optimise.standard_errors import nonsmoothness
 from symbcpd.learning.parameters.parameterise import LikelihoodTerm
@@ -29,6 +28,8 @@ def convergence_notes(problem: FitProblem, best: OptimiserRun, places: list[str]
     if unseen:
         notes.append(f"No data reaches {unseen}, so the values there are not estimates.")
     if best.is_untested and not collapses:
+        from symbcpd.learning.optimise.monte_carlo_em import MAX_SURFACE_SCALARS  # which made the run
+
         notes.append(
             "The fit ended where its gains were lost in the noise of the estimates, which can be short of "
             f"the maximum. Fit {MAX_SURFACE_SCALARS} values or fewer at a time, each of which the data "

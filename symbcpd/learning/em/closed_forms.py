@@ -19,7 +19,7 @@ from symbcpd.network.distributions.families import FAMILIES
 from symbcpd.network.distributions.record import X
 
 _GRADIENT, _WEIGHT = sp.Dummy("g", real=True), sp.Dummy("K", positive=True)
-_NEW = sp.Dummy("new", real=True)
+_NEW, _POWER = sp.Dummy("new", real=True), sp.Dummy("u", positive=True)
 TOTAL = sp.Function("E")
 
 Function = Callable[..., np.ndarray]
@@ -81,7 +81,10 @@ def derive(family: str, at: int, form: sp.Expr) -> ClosedFormUpdate | None:
     """
     if form.has(sp.Abs, sp.Max, sp.Min, sp.Piecewise, sp.sign, sp.floor, sp.ceiling):  # a kink may be best
         return None
-    keeps_sign = not form.has(sp.exp) and bool(FAMILIES[family].parameters[at].is_nonnegative)
+    own = FAMILIES[family].parameters[at]
+    if any(each.has(own) for each in FAMILIES[family].density.atoms(sp.gamma, sp.beta)):  # a digamma's root
+        return None
+    keeps_sign = not form.has(sp.exp) and bool(own.is_nonnegative)
     parameter = sp.Dummy("c", positive=True) if keeps_sign else sp.Dummy("c", real=True)
     score = _score(family, at, argument := form.xreplace({placeholder(0): parameter}), parameter)
     for summands in (sp.Add.make_args(score), sp.Add.make_args(sp.expand(score))):
@@ -101,7 +104,9 @@ def derive(family: str, at: int, form: sp.Expr) -> ClosedFormUpdate | None:
 
 
 def _roots(score: sp.Expr, parameter: sp.Symbol) -> list[sp.Expr]:
-    """Two powers of a positive parameter, or a line, are solved directly: `solve` first imports for 0.1 s."""
+    """Two powers of a positive c or of exp(c), and a line, are solved directly: `solve` imports for 0.1 s."""
+    if not (plain := score.subs(sp.exp(parameter), _POWER)).has(parameter):
+        return [sp.log(each) for each in _roots(plain, _POWER)]
     powers = sp.collect(sp.expand_mul(score), parameter, evaluate=False)
     if len(powers) == 2 and not any(each.has(parameter) for each in powers.values()):
         (first, a), (second, b) = powers.items()
@@ -110,6 +115,10 @@ def _roots(score: sp.Expr, parameter: sp.Symbol) -> list[sp.Expr]:
             ratio = -b / a if exponent > 0 else -a / b
             if ratio.is_positive or (abs(exponent) == 1 and not parameter.is_positive):
                 return [ratio ** (1 / abs(exponent))]
+    if score.is_rational_function(parameter):
+        line = sp.Poly(sp.numer(sp.cancel(score)), parameter)
+        if line.degree() == 1 and (root := -line.nth(0) / line.nth(1)).is_positive is not False:
+            return [root]
     try:
         return sp.solve(score, parameter, simplify=False)
     except NotImplementedError:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,15 +14,12 @@ from symbcpd.inference.core.problem import Joint, Situation
 from symbcpd.inference.core.results import MeanCov
 from symbcpd.inference.core.runtime import LOGLIK, Arrays, Attempt, Recursion, Settings, gradient_of, total_of
 from symbcpd.inference.discrete.fallbacks import Job, semirings_for
+from symbcpd.inference.discrete.method import FiniteMethod
 from symbcpd.inference.discrete.plan.planner import Problem, build_problem
 from symbcpd.inference.discrete.recursions import programs
 from symbcpd.inference.discrete.running import inputs_of, sequences_of
 from symbcpd.inference.discrete.wide_gaussians import LogDensities, WideProblem, wide_problem
 from symbcpd.inference.dispatch import Dispatcher
-from symbcpd.inference.kalman import covariance_form, gradient
-from symbcpd.inference.kalman import programs as gaussian_programs
-from symbcpd.inference.kalman.method import KalmanMethod, Reporter
-from symbcpd.inference.kalman.running import Task
 from symbcpd.kernels.ir.program import Tensor
 from symbcpd.learning.em.sufficient_statistics import Statistics, StatisticsAccumulator
 from symbcpd.learning.parallel import Workers
@@ -30,6 +27,9 @@ from symbcpd.learning.parameters.regressions import Design
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 from symbcpd.network.parts import parts_of
+
+if TYPE_CHECKING:  # a fit without hidden Gaussians does not import their engine
+    from symbcpd.inference.kalman.method import Reporter
 
 Names = tuple[str, ...]
 Designs = Sequence[Design]
@@ -66,7 +66,7 @@ class InferenceProblems:
         self.gaussian: Any = None
         self.finite: list[WideProblem] = []
         self.random: frozenset[str] = frozenset()
-        if isinstance(method, KalmanMethod):
+        if method and not isinstance(method, FiniteMethod):
             if task := method.gradient_task():
                 self.random = method.division.needs(()).random
                 served = (each for each in designs if self.serves(each, data))
@@ -124,6 +124,9 @@ class Shard:
             tensors = (*(finite.coefficients[name].tensor for name in names), *wide)
             self._gradients.append((finite, self._job(finite, programs.gradient, tensors, True), tensors))
         if gaussian := problems.gaussian:
+            from symbcpd.inference.kalman import covariance_form, gradient
+            from symbcpd.inference.kalman.running import Task
+
             tensors = gradient.differentiable(gaussian)
             task = Task(gaussian, settings, gradient.gradient, tensors)
             if covariance_form.suits(gaussian, settings, part.data.lengths):
@@ -217,11 +220,14 @@ class Shard:
         return job, {joint: programs.posterior_of(problem.scope(joint)).name for joint in joints}
 
     @cached_property
-    def _reporter(self) -> Reporter | None:
+    def _reporter(self) -> "Reporter | None":
         """The Kalman smoother for the means and covariances of the regressions' hidden Gaussians."""
         joints: Any = {each.gaussian: each.gaussian for each in self._accumulators.values() if each.gaussian}
         if not joints:
             return None
+        from symbcpd.inference.kalman import programs as gaussian_programs
+        from symbcpd.inference.kalman.method import Reporter
+
         problem = self._problems.gaussian
         if problem.network.dynamic:
             return Reporter(problem, joints, self._settings, gaussian_programs.smoothing, None)

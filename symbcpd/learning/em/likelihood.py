@@ -15,8 +15,6 @@ from symbcpd.inference.discrete.gradient import stationary_chains, table_of_node
 from symbcpd.inference.discrete.plan.planner import Problem
 from symbcpd.inference.discrete.recursions.programs import sparse_tables
 from symbcpd.inference.discrete.wide_gaussians import WideProblem
-from symbcpd.inference.kalman import gradient
-from symbcpd.inference.kalman.starts import stationary_starts
 from symbcpd.learning.em.e_step import Designs, InferenceProblems, Shard
 from symbcpd.learning.parameters.space import ParameterSpace
 from symbcpd.network.observations import Observations
@@ -96,6 +94,9 @@ class _Gaussian:
     """Like `_Finite`, for the Kalman recursions. A stationary start is solved for anew at each point."""
 
     def __init__(self, problem: Any, parameter_map: ParameterMap) -> None:
+        from symbcpd.inference.kalman import gradient
+        from symbcpd.inference.kalman.starts import stationary_starts
+
         self._positions = {name: parameter_map.array(each) for name, each in problem.coefficients.items()}
         self._starts = stationary_starts(problem)
         self._moving = [each.name for each in gradient.differentiable(problem)]

@@ -11,7 +11,6 @@ from symbcpd.caching import cached_property
 from symbcpd.errors import ModelError, located
 from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.kalman.recognition import divide
-from symbcpd.inference.kalman.state_space import check_size
 from symbcpd.learning.em.e_step import Names, Shards, WeightedSequences
 from symbcpd.learning.em.imputation import Imputer
 from symbcpd.learning.em.likelihood import LikelihoodValue
@@ -78,8 +77,11 @@ class Objective(FitProblem):
         self.arguments, self.imputer = (network, data, options, filled), Imputer(network, data, filled)
         blank = self.imputer.blank()
         division = divide(network, tuple(blank.columns), blank.incomplete)
-        with located(network.source):  # before the formulas are taken apart, which is slow at that size
-            check_size(sum(node.size or 1 for node in division.needs(()).nodes))
+        if gaussians := division.needs(()).nodes:
+            from symbcpd.inference.kalman.state_space import check_size
+
+            with located(network.source):  # before the formulas are taken apart, which is slow at that size
+                check_size(sum(node.size or 1 for node in gaussians))
         super().__init__(network, data, options, tuple(network.nodes.keys() - {*division.gaussian}))
         model, space = self.model, self.space
         ragged = {name for name in blank.incomplete - division.random if _is_ragged(blank.columns[name])}
