@@ -47,7 +47,7 @@ def doubtful_panels(network: Network, name: str, findings: Findings, others: Ite
                 f = enclosed(formula)
                 is_smooth = np.isfinite(f.rest) & (f.rest <= 1 + _MOST_BEND * f.swing)
                 found |= ~is_smooth & (f.hi - f.lo > _FLAT)
-        return found.any(axis=0)
+        return found.max(axis=0)
 
     return test
 

@@ -26,7 +26,7 @@ def largest_density(ucpd: Ucpd) -> arb:
         ]
         if not all(peak.is_finite() for _, peak in parts):
             return arb.pos_inf()
-        found.append(sum(weight * peak for weight, peak in parts).upper())
+        found.append(sum((weight * peak for weight, peak in parts), arb(0)).upper())
     return max(found)
 
 
