@@ -16,7 +16,7 @@ import sympy as sp
 
 from symbcpd.errors import LimitError, ModelError, located
 from symbcpd.network.cpds import Cpd, Formulas, Positions, TableCpd
-from symbcpd.network.distributions.base import Distribution, Matrix, Vector
+from symbcpd.network.distributions.base import Distribution, FamilyMember, Matrix, Vector
 from symbcpd.network.distributions.record import Condition
 from symbcpd.network.graph import Network, place_of
 from symbcpd.network.probes import probes, spelled
@@ -65,6 +65,10 @@ def bound(written: Network, earlier: Network | None = None, changed: Collection[
 
 
 def checked(distribution: Distribution) -> Distribution:
+    if isinstance(distribution, FamilyMember) and all(part.is_Rational for part in distribution.args):
+        relations = (condition.relation for condition in distribution.entry.conditions)
+        if not any(_fails(each, *map(lowered, map(distribution.filled, each.args))) for each in relations):
+            return distribution
     cpd = Formulas(Variable("", distribution.kind), (), (distribution,))
     with real_values():
         inexact = _Checker(Network({}), cpd).inexact_rows()

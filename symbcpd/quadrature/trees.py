@@ -4,6 +4,7 @@ A tree is a quadratic plus multiples of atoms, all with exact coefficients. Chan
 cheaper than it is in SymPy. `lower` makes one from SymPy, through the definitions in the function table.
 """
 
+import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from fractions import Fraction
@@ -19,22 +20,39 @@ from symbcpd.symbolic.functions import ARGUMENTS, FUNCTIONS, IRREDUCIBLE, IfLess
 from symbcpd.symbolic.numbers import substitute
 
 Quadratic = tuple[sp.Expr, sp.Expr, sp.Expr]
-_ZERO, _ONE = sp.S.Zero, sp.S.One
+_ZERO, _ONE, _MINUS_TWO = sp.S.Zero, sp.S.One, sp.Integer(-2)
 _MAX_WHOLE_POWER = 1000
 _SHORT = 10**8
+_ONE_ARGUMENT = sp.log.nargs
+
+
+def _fraction(top: int, bottom: int) -> sp.Rational:
+    """For a positive `bottom`, in a third of the time of SymPy's operators."""
+    common = math.gcd(top, bottom)
+    return sp.Rational.from_coprime_ints(top // common, bottom // common)
 
 
 def plus(a: sp.Expr, b: sp.Expr) -> sp.Expr:
-    return b if a is _ZERO else a if b is _ZERO else a + b
+    if a is _ZERO or b is _ZERO:
+        return b if a is _ZERO else a
+    return _fraction(a.p * b.q + b.p * a.q, a.q * b.q) if a.is_Rational and b.is_Rational else a + b
 
 
 def times(a: sp.Expr, b: sp.Expr) -> sp.Expr:
-    return b if a is _ONE or b is _ZERO else a if b is _ONE or a is _ZERO else a * b
+    if a is _ONE or b is _ZERO:
+        return b
+    if b is _ONE or a is _ZERO:
+        return a
+    return _fraction(a.p * b.p, a.q * b.q) if a.is_Rational and b.is_Rational else a * b
 
 
 def log_of(value: sp.Expr) -> sp.Expr:
     """`sp.log`, without the time that SymPy takes to find that it leaves a fraction's log alone."""
-    return sp.log(value, evaluate=not (value.is_Rational and value.p > 1))
+    if not (value.is_Rational and value.p > 1):
+        return sp.log(value)
+    made = sp.Expr.__new__(sp.log, value)
+    made.nargs = _ONE_ARGUMENT
+    return made
 
 
 class IntegrandAtom(NamedTuple):
@@ -233,8 +251,8 @@ def vertex(quadratic: Quadratic) -> tuple[sp.Expr, sp.Expr]:
     a, b, c = quadratic
     if b is _ZERO:
         return _ZERO, a
-    centre = b / (-2 * c)
-    return centre, plus(a, b * centre / 2) if centre.is_Rational else a - b * b / (4 * c)
+    centre = b / times(_MINUS_TWO, c)
+    return centre, plus(a, times(b, times(centre, sp.S.Half))) if centre.is_Rational else a - b * b / (4 * c)
 
 
 def _loggamma(x: Tree) -> Tree:

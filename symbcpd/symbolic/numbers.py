@@ -6,12 +6,13 @@ users' numbers goes through `build` or `substitute`.
 
 import math
 import numbers
+import operator
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from decimal import Decimal
 from fractions import Fraction
-from functools import lru_cache
+from functools import lru_cache, partial, reduce
 from typing import Any
 
 import gmpy2
@@ -133,11 +134,27 @@ def relabelled(expr: sp.Expr, names: Mapping[sp.Basic, sp.Basic]) -> sp.Expr:
     return names.get(expr, expr)
 
 
+_ON_FRACTIONS: dict[Any, Callable[[tuple[sp.Basic, ...]], sp.Basic]] = {
+    sp.Add: partial(reduce, operator.add),
+    sp.Mul: partial(reduce, operator.mul),
+    sp.Max: max,
+    sp.Min: min,
+    sp.floor: lambda args: args[0].floor(),
+}
+"""Short cuts past SymPy's general constructors, which take 10 to 100 times as long."""
+
+
+def _is_short_fraction(value: Any) -> bool:
+    return isinstance(value, sp.Rational) and _bits(value) < 256
+
+
 def build(function: Callable[..., sp.Basic], *args: sp.Basic) -> sp.Basic:
     """`function(*args)`, with no sign or order left to floating point.
 
     It raises a LimitError where SymPy would take without end.
     """
+    if function in _ON_FRACTIONS and 0 < len(args) <= 8 and all(map(_is_short_fraction, args)):
+        return _ON_FRACTIONS[function](args)
     args = tuple(map(opened if function is sp.Add else guarded, args))
     if function in (sp.Add, sp.Mul):
         if sum(_bits(part) for part in args) > 64 * _MAX_BITS or _bits(joined := function(*args)) > _MAX_BITS:
