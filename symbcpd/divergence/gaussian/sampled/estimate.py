@@ -14,20 +14,17 @@ from contextlib import suppress
 
 import numpy as np
 from flint import arb
-from scipy.special import ndtri
-from scipy.stats.qmc import Sobol
 
 from symbcpd.divergence.gaussian.algebra import Normal
 from symbcpd.divergence.gaussian.sampled.kernel import LANES, mixtures_kernel
 from symbcpd.divergence.gaussian.sampled.parts import Parts, in_floats
 from symbcpd.divergence.result import PrecisionRequest
 from symbcpd.divergence.shares import Shares
+from symbcpd.divergence.sobol import SCRAMBLES, STANDARD_ERRORS, Points, normal_quantiles, scrambled
 
 FloatTerm = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of log p and log q, where p + q is 1
 
 USUAL_DIGITS, MOST_DIGITS = 3, 6
-_SCRAMBLES = 16
-_STANDARD_ERRORS = 4.5  # Student's t with 15 degrees of freedom passes this 4 times in 10,000
 _PILOT, _FIRST_POINTS, _MOST_POINTS, _BLOCK = 512, 1024, 2**28, 8192
 _USUAL_WORK = 2e11  # in products: a few seconds
 _PATIENCE = 8  # times that is spent where the digits are in sight
@@ -120,8 +117,8 @@ class _Sums:
 
     def __init__(self, integral: _Integral, rng: np.random.Generator) -> None:
         self._integral, parts = integral, len(integral.weights)
-        self._streams = [Sobol(integral.size, seed=each) for each in rng.spawn(_SCRAMBLES)]
-        self.counts, self._sums = np.zeros(parts, np.int64), np.zeros((parts, _SCRAMBLES))
+        self._streams = [scrambled(integral.size, each) for each in rng.spawn(SCRAMBLES)]
+        self.counts, self._sums = np.zeros(parts, np.int64), np.zeros((parts, SCRAMBLES))
         self._lowest, self._highest = np.full(parts, np.inf), np.full(parts, -np.inf)
 
     def double(self, parts: Sequence[int]) -> None:
@@ -141,25 +138,23 @@ class _Sums:
         """The value, its error, and each part's own error."""
         weights = self._integral.weights
         means = weights[:, None] * self._sums / self.counts[:, None]
-        factor = _STANDARD_ERRORS / math.sqrt(_SCRAMBLES)
+        factor = STANDARD_ERRORS / math.sqrt(SCRAMBLES)
         # What lies where no point fell does not show in the spread. It counts as two more extreme points.
         ranges = np.maximum(self._highest - self._lowest, least_range)
-        unseen = 2 * weights * ranges / (self.counts * _SCRAMBLES)
+        unseen = 2 * weights * ranges / (self.counts * SCRAMBLES)
         error = factor * means.sum(axis=0).std(ddof=1) + np.hypot.reduce(unseen)
         return self._integral.constant + means.sum(axis=0).mean(), error, factor * means.std(axis=1) + unseen
 
 
-def _normals(stream: Sobol, start: int, count: int) -> Iterator[np.ndarray]:
-    if stream.num_generated != start:
-        stream.reset().fast_forward(start)
-    for _ in range(0, count, _BLOCK):
-        yield _blocked(ndtri(stream.random(min(count, _BLOCK)) + 2.0**-31))
+def _normals(stream: Points, start: int, count: int) -> Iterator[np.ndarray]:
+    for first in range(start, start + count, _BLOCK):
+        yield _blocked(normal_quantiles(stream(first, min(count, _BLOCK))).T)
 
 
 def _refined(integral: _Integral, request: PrecisionRequest, rng: np.random.Generator) -> tuple[float, float]:
     """Double the points where that gains most, until the digits hold or the work or the time is spent."""
     digits = request.digits if request.digits <= MOST_DIGITS else USUAL_DIGITS
-    budget = _USUAL_WORK / integral.work / _SCRAMBLES if digits <= USUAL_DIGITS else math.inf
+    budget = _USUAL_WORK / integral.work / SCRAMBLES if digits <= USUAL_DIGITS else math.inf
     sums, chosen, began = _Sums(integral, rng), np.arange(len(integral.weights)), time.monotonic()
     while True:
         sums.double(chosen.tolist())
