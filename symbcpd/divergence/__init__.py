@@ -5,7 +5,7 @@
 - Preparing p and q: `shares` (the components of both), `shapes` (point masses and smooth intervals),
   `regions` (the same with symbols), `densities` (checks of a `Density`), `signs`.
 - A *comparison* (`comparisons`) gives the total of any *term* (`integrands/`) over some part of the space:
-  `tables` (finite sums), `scalar` (proved quadrature), `chernoff` (closed forms and contour integrals),
-  `gaussian/` and `vectors/`, with `sobol` for estimates.
+  `tables` and `counts` (finite sums), `scalar` (proved quadrature), `chernoff` (closed forms and contour
+  integrals), `gaussian/` and `vectors/`, with `sobol` for estimates.
 - Formulas: `closed` (by the prover), `convergence` (their conditions), `cases` (their special cases).
 """

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import sympy as sp
-from flint import acb, arb, fmpq
+from flint import acb, arb, ctx, fmpq
 
 from symbcpd.divergence.comparisons import Comparison
 from symbcpd.divergence.integrands.base import Term
@@ -90,10 +90,13 @@ class ChernoffPair(Comparison):
             total = surplus + (total if order == 1 else (self.of_p - total) / (1 - order))
         return TrialValue(sharp(total, MAX_BITS), "closed form")
 
+    def cancelled_bits(self) -> int:
+        """What a gap loses when found from its overlap. It is at least a third of the gap of order 1/2."""
+        least = ChernoffPair.total(self, PowerGap(BHATTACHARYYA.order), ctx.prec, arb(0)).ball
+        return 4 + max(0, math.ceil(-float((least / sharp(self.of_p + self.of_q)).log()) / math.log(2)))
+
     def _on_a_path(self, term: Term, bits: int) -> TrialValue:
-        if term.is_gap:  # it cancels, but is at least a third of the gap of order 1/2
-            least = self.total(PowerGap(BHATTACHARYYA.order), bits, arb(0)).ball
-            bits += 4 + max(0, math.ceil(-float((least / sharp(self.of_p + self.of_q)).log()) / math.log(2)))
+        bits += self.cancelled_bits() if term.is_gap else 0
         with precision(bits + 64):
             of_p, of_q, continued = sharp(self.of_p), sharp(self.of_q), self.continuation()
             path = (_Ray if isinstance(term, Excess) else _Line)(continued, of_p.log(), of_q.log())

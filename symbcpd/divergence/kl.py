@@ -16,6 +16,7 @@ from symbcpd.divergence.gaussian.mixtures import GaussiansInSpace, GaussiansOnLi
 from symbcpd.divergence.integrands.log_ratios import GENERALISED_KL
 from symbcpd.divergence.measures import KL
 from symbcpd.divergence.result import Closed, Divergence, PrecisionRequest, exactly, refine
+from symbcpd.divergence.same_formula import joined
 from symbcpd.divergence.scalar import ScalarMixtures
 from symbcpd.divergence.shapes import is_point, point_masses, split, takes
 from symbcpd.divergence.shares import Infinite, Shares, Weighted, needs_numbers, shares_of
@@ -53,9 +54,9 @@ def for_all_values(
     shares = shares_at({})
     check_densities(shares, request)
     if not shares.symbols():
-        return compute(shares, request)
+        return compute(joined(shares), request)
     both = [p, *(part for _, part in parts)]
-    return in_all_cases(lambda values: compute(shares_at(values), request), both, request)
+    return in_all_cases(lambda values: compute(joined(shares_at(values)), request), both, request)
 
 
 def _of_shares(shares: Shares[Distribution], request: PrecisionRequest) -> Divergence:

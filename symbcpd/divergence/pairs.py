@@ -1,13 +1,16 @@
 """Any measure between two distributions: the choice of how to compare them."""
 
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import sympy as sp
 
 from symbcpd.divergence import kl
-from symbcpd.divergence.closed import closed_form, patience
+from symbcpd.divergence.closed import MANY_DIGITS, closed_form, patience
 from symbcpd.divergence.comparisons import SAME, Comparison, Masses, measured
+from symbcpd.divergence.counts import CountPair
 from symbcpd.divergence.gaussian.algebra import Normal, as_scalars
 from symbcpd.divergence.integrands.base import Term
 from symbcpd.divergence.measures import CROSS_ENTROPY, JENSEN_SHANNON, KL, Measure
@@ -15,7 +18,7 @@ from symbcpd.divergence.result import Closed, Divergence, PrecisionRequest, exac
 from symbcpd.divergence.scalar import ScalarMixtures
 from symbcpd.divergence.shapes import is_listed, split, takes
 from symbcpd.divergence.shares import Shares, require_numbers
-from symbcpd.errors import ModelError
+from symbcpd.errors import LimitError, ModelError
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.linear_gaussian import is_gaussian
 
@@ -29,6 +32,26 @@ def divergence(measure: Measure, p: Distribution, q: Distribution, request: Prec
         raise ModelError(f"p is {kinds}. Compare counts with counts, and densities with densities.")
     if (own := p.size or 1) != (other := q.size or 1):
         raise ModelError(f"p has {own} dimensions and q has {other}. Give both the same number.")
+    is_plain_sum = p.kind == "count" and measure.order not in (0, sp.oo) and request.digits <= MANY_DIGITS
+    if is_plain_sum and (counts := CountPair.of(p, q, request)):
+        return _of_counts(measure, p, q, counts)
+    return _by_parts(measure, p, q, request)
+
+
+def _of_counts(measure: Measure, p: Distribution, q: Distribution, counts: CountPair) -> Divergence:
+    """The value from a plain sum. Its formula, if that is asked for, comes from the general method."""
+    found, request = measured(measure, counts, counts.request), counts.request
+
+    def closed() -> Closed:
+        with suppress(LimitError):
+            return _by_parts(measure, p, q, request._replace(deadline=request.deadline.renewed())).closed()
+        return Closed()
+
+    proving = partial(closed_form, p, q) if measure is KL and found.guarantee == "exact" else None
+    return found if found.reason else replace(found, closed=closed, proving=proving)
+
+
+def _by_parts(measure: Measure, p: Distribution, q: Distribution, request: PrecisionRequest) -> Divergence:
     if measure is KL:
         return kl.between(p, [(_ONE, q)], request)
     if measure is CROSS_ENTROPY:

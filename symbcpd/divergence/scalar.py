@@ -14,7 +14,8 @@ from symbcpd.divergence.integrands.base import PairIntegrand, Term
 from symbcpd.divergence.integrands.log_ratios import GENERALISED_KL, LOG_RATIO
 from symbcpd.divergence.integrands.mixtures import Parts
 from symbcpd.divergence.result import PrecisionRequest, TrialValue
-from symbcpd.divergence.shapes import SmoothInterval, has_mass, is_same_throughout, split
+from symbcpd.divergence.same_formula import is_same_throughout
+from symbcpd.divergence.shapes import SmoothInterval, has_mass, split
 from symbcpd.divergence.shares import NEARLY_EQUAL, ComponentWeights, Infinite, Shares
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.quadrature import trees
@@ -55,20 +56,15 @@ class Intervals(Comparison):
     def check_finite(self, term: Term) -> None:
         if term.without_q is not sp.oo:
             return
-        uncovered = [each for each in self.given if all(share.q == 0 for share in each.parts.values())]
-        for interval in uncovered:
+        alone = [each for each in self.given if all(share.q == 0 for share in each.parts.values())]
+        for interval in alone:
             if self.is_count or has_mass(interval):
-                raise Infinite(f"p has mass {self._place(interval)}, where q has none")
-        if uncovered:
+                raise uncovered(interval.low, interval.high, self.is_count)
+        if alone:
             raise UnboundedError(
-                f"it cannot be told whether p has mass {self._place(uncovered[0])}, where q has none. "
+                f"it cannot be told whether {uncovered(alone[0].low, alone[0].high, False)}. "
                 "Give the limits between which p is positive, as in Density(formula, x, lo, hi)."
             )
-
-    def _place(self, interval: SmoothInterval) -> str:
-        if self.is_count and interval.high - interval.low == 1:
-            return f"at {interval.low}"
-        return f"from {write(interval.low)} to {write(interval.high - int(self.is_count))}"
 
     def total(self, term: Term, bits: int, known: arb) -> TrialValue:
         is_cheap = (
@@ -107,14 +103,16 @@ class Intervals(Comparison):
             tail = _Tail(integrand, chart, is_tested=term.without_q is not sp.oo)
             if self.is_count:
                 terms = term.integrand(_weighed(term, list(interval.parts.items()), trees.ZERO))
-                yield Segment(terms, as_fmpq(interval.low), chart.stop, tail, whole=True)
+                yield Segment(terms, as_fmpq(interval.low), chart.stop, tail, whole=True, gauge=terms.gauge)
                 continue
             integrand.boxes_left = _BOXES * is_cheap
             cuts = _first_cuts(integrand, bits) if is_cheap and chart.stop is None else [chart.start]
             if is_cheap and chart.stop is None and len(cuts) == 1:  # it does not seem to die away
                 tail.check_finite()
-            yield from (Segment(integrand, start, stop) for start, stop in pairwise(cuts))
-            yield Segment(integrand, cuts[-1], chart.stop, tail)
+            yield from (
+                Segment(integrand, start, stop, gauge=integrand.gauge) for start, stop in pairwise(cuts)
+            )
+            yield Segment(integrand, cuts[-1], chart.stop, tail, gauge=integrand.gauge)
 
     def largest_ratio(self, bits: int) -> TrialValue | sp.Expr:
         within = [each for each in self.intervals if each.parts.sides()[0]]
@@ -125,6 +123,13 @@ class Intervals(Comparison):
             return formula
         ball = largest(segments, bits + 16, _STEPS_PER_BIT * bits, sharp(formula).exp() if flat else arb(0))
         return TrialValue(ball.log(), "branch and bound") if ball.is_finite() else sp.oo
+
+
+def uncovered(low: sp.Expr, high: sp.Expr, is_count: bool) -> Infinite:
+    """The reason, where only p has mass on an interval or on the counts low <= k < high."""
+    is_single = is_count and high - low == 1
+    place = f"at {low}" if is_single else f"from {write(low)} to {write(high - int(is_count))}"
+    return Infinite(f"p has mass {place}, where q has none")
 
 
 def _upward(run: SmoothInterval) -> Iterator[SmoothInterval]:

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from functools import cache, cmp_to_key, lru_cache
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import sympy as sp
 from flint import arb
@@ -17,28 +17,18 @@ from symbcpd.network.distributions.base import Categorical, Density, Distributio
 from symbcpd.network.distributions.record import Family, X
 from symbcpd.quadrature import trees
 from symbcpd.quadrature.arithmetics import TreeFunction
-from symbcpd.quadrature.charts import Piece, compare, in_order, inside, pieces
+from symbcpd.quadrature.charts import Piece, compare, in_order, inside, is_endless, pieces
 from symbcpd.quadrature.formulas import nearest_whole
-from symbcpd.quadrature.programs import Arithmetic, Deferred, ball_of, bind, worked_out
+from symbcpd.quadrature.programs import Deferred, ball_of, worked_out
 from symbcpd.quadrature.trees import ZERO, IntegrandAtom, Tree, lower
-from symbcpd.symbolic.balls import precision, sharp
+from symbcpd.symbolic.balls import enclose, precision, sharp, sign
+from symbcpd.symbolic.constants import expands_to_zero
 from symbcpd.symbolic.floats.operations import Held, LogGamma
-from symbcpd.symbolic.functions import IRREDUCIBLE
 from symbcpd.symbolic.numbers import build, substitute
 
-_FEW_VALUES = 32
-_MAX_OPERATIONS = 300
+FEW_VALUES = 32
 _HALVINGS = 7
 _ONE = sp.S.One
-_FORMULAS = Arithmetic(
-    sp.S,
-    {name: entry.sympy for name, entry in IRREDUCIBLE.items()}
-    | {"log_erfc": lambda x: sp.log(sp.erfc(x))}
-    | {"reciprocal": lambda x: 1 / x, "square": lambda x: x**2, "softplus": lambda x: sp.log(1 + sp.exp(x))},
-    lambda _: None,
-    lambda a, b: sp.Dummy(),  # a branch that could not be resolved cancels with nothing
-    lambda value: worked_out(value).replace(Held, lambda x: x).replace(LogGamma, sp.loggamma),
-)
 
 
 class SmoothInterval(NamedTuple):
@@ -68,24 +58,28 @@ def is_point(distribution: Distribution) -> bool:
 @lru_cache(maxsize=256)
 def _is_short_count(distribution: Distribution) -> bool:
     """Whether it is a count with numbers and few values, whose log is finite at each."""
-    if (
-        not isinstance(distribution, FamilyMember)
-        or distribution.kind != "count"
-        or distribution.free_symbols
-    ):
+    return distribution.kind == "count" and is_spread(distribution) and bool(_few_values(distribution))
+
+
+def argument_balls(member: Distribution) -> dict[sp.Expr, arb]:
+    """Each parameter of a family, and the member's number for it."""
+    return dict(zip(cast(Family, member.entry).parameters, map(ball_of, member.args), strict=True))
+
+
+@lru_cache(maxsize=256)
+def is_spread(count: Distribution) -> bool:
+    """Whether it is a family's member with numbers, and is not a point mass."""
+    if not isinstance(count, FamilyMember) or count.entry.variance is None or count.free_symbols:
         return False
-    return (
-        bool(_few_values(distribution))
-        and (variance := distribution.variance) is not None
-        and not is_zero(variance)
-    )
+    with precision(64):
+        return enclose(count.entry.variance, argument_balls(count)) > 0 or not is_zero(count.variance)
 
 
 @lru_cache(maxsize=256)
 def _few_values(count: Distribution) -> range:
     """All its values, if there are few; else none."""
     lo, hi, _ = count.support
-    return range(lo, hi + 1) if lo.is_Integer and hi.is_Integer and hi - lo <= _FEW_VALUES else range(0)
+    return range(lo, hi + 1) if lo.is_Integer and hi.is_Integer and hi - lo <= FEW_VALUES else range(0)
 
 
 def takes(count: Distribution, value: sp.Expr) -> sp.Basic:
@@ -101,7 +95,9 @@ def _point_masses(distribution: Distribution) -> dict[sp.Expr, sp.Expr] | None:
         return None
     elif distribution.kind == "continuous":
         return {distribution.mean: _ONE} if any(map(is_zero, distribution.spreads)) else None
-    elif (variance := distribution.variance) is not None and is_zero(variance):
+    elif (
+        not is_spread(distribution) and (variance := distribution.variance) is not None and is_zero(variance)
+    ):
         return {distribution.mean: _ONE}
     elif values := _few_values(distribution):
         masses = {k: distribution.density(k, inside=True) for k in map(sp.Integer, values)}
@@ -125,7 +121,7 @@ def density_pieces(density: Distribution) -> list[Piece]:
 
 
 @lru_cache(maxsize=1024)
-def _log_pieces(distribution: Distribution) -> tuple[Piece, ...]:
+def log_pieces(distribution: Distribution) -> tuple[Piece, ...]:
     """The log-density on each piece where the density is not zero. For a count, `high` is exclusive."""
     low, high = distribution.support[:2]
     if not isinstance(distribution, FamilyMember) and distribution.kind == "count":
@@ -136,7 +132,7 @@ def _log_pieces(distribution: Distribution) -> tuple[Piece, ...]:
     entry = distribution.entry
     values, (constant, rest) = (
         dict(zip(entry.parameters, distribution.args, strict=True)),
-        _log_formula(entry),
+        log_formula(entry),
     )
     tree, offset = (
         lower(rest, X, values),
@@ -150,11 +146,18 @@ def _log_pieces(distribution: Distribution) -> tuple[Piece, ...]:
 
 
 def _log_runs(formula: sp.Expr, k: sp.Symbol, low: sp.Expr, high: sp.Expr) -> Iterator[Piece]:
-    """The log of a `Mass` on runs of whole numbers. The ends and the cuts stand alone."""
-    logs, empty = list[Piece](), set[Piece]()
-    for piece in pieces(lower(formula, k, whole=True), low, high):
+    """The log of a `Mass` on runs of whole numbers. Cuts stand alone, as do ends where it may jump."""
+    logs, empty, tree = list[Piece](), set[Piece](), lower(formula, k, whole=True)
+    for piece in pieces(tree, low, high):
         logs += [piece] if piece.tree == ZERO else pieces(trees.log(piece.tree), *piece[:2])
         empty |= {piece} if piece.tree == ZERO else set()
+    if len(logs) == 1 and not empty and low != high and all(atom.name != "branch" for atom in tree.atoms()):
+        with precision(128):
+            log = TreeFunction(logs[0].tree).at
+            is_continuous = all(is_endless(end) or log(ball_of(end)).is_finite() for end in (low, high))
+        if is_continuous:
+            yield Piece(low, high + 1, logs[0].tree)
+            return
     ends = list(accumulate((nearest_whole(piece.high) for piece in logs), max, initial=low))
     for end in dict.fromkeys(end for end in ends if end.is_finite):
         if not is_zero(mass := substitute(formula, {k: end})):
@@ -183,7 +186,7 @@ def log_pieces_of(distribution: Distribution, factor: sp.Expr, x: sp.Symbol) -> 
         masses = {at: mass * substitute(factor, {x: at}) for at, mass in masses.items()}
         return [Piece(at, at + 1, trees.constant(sp.log(mass))) for at, mass in masses.items() if mass != 0]
     found = []
-    for low, high, tree in _log_pieces(distribution):
+    for low, high, tree in log_pieces(distribution):
         own = density_pieces(Density("Density", (factor, x, low, high)))
         if distribution.kind != "continuous" and len(own) > 1:
             return None
@@ -200,7 +203,7 @@ def plain_log(density: sp.Expr) -> sp.Expr:
 
 
 @cache
-def _log_formula(family: Family) -> tuple[sp.Expr, sp.Expr]:
+def log_formula(family: Family) -> tuple[sp.Expr, sp.Expr]:
     """The log-density, as its constant and the rest."""
     logs = plain_log(family.density)
     gammas = (part for part in logs.atoms(sp.log) if isinstance(part.args[0], sp.gamma))
@@ -212,6 +215,18 @@ def _log_formula(family: Family) -> tuple[sp.Expr, sp.Expr]:
 def _shape(tree: Tree) -> tuple[object, ...]:
     """A key that is equal for log-densities that differ only by a constant."""
     return tree.quadratic[1:], frozenset(tree.terms)
+
+
+def plain_constant(value: sp.Expr) -> sp.Expr:
+    """A tree's constant in SymPy's own functions."""
+    return worked_out(value).replace(Held, lambda x: x).replace(LogGamma, sp.loggamma)
+
+
+def logs_cancel(value: sp.Expr) -> bool:
+    """Whether a sum of logs is shown to be 0, by factoring into primes and by gamma's recurrence."""
+    if (side := sign(value)) is not None:
+        return side == 0
+    return expands_to_zero(plain_constant(value).replace(sp.loggamma, lambda z: sp.log(sp.gamma(z))))
 
 
 def exponential(log_value: sp.Expr) -> sp.Expr:
@@ -277,7 +292,7 @@ def _distinct(shares: Shares[Distribution]) -> Iterator[tuple[tuple[Piece, ...],
     """Each distinct density's pieces and weights. Proportional densities are equal: both have mass 1."""
     examples, keyed = {}, []
     for part, share in shares.items():
-        found = _log_pieces(part)
+        found = log_pieces(part)
         steps = [0, *(piece.tree.quadratic[0] - found[0].tree.quadratic[0] for piece in found[1:])]
         key = tuple((*piece[:2], _shape(piece.tree), step) for piece, step in zip(found, steps, strict=True))
         examples[key] = found
@@ -293,7 +308,8 @@ def _proportional(parts: list[tuple[Tree, ComponentWeights]]) -> Shares[Tree]:
         if (example := examples.setdefault(_shape(tree), tree)) is tree:
             rescaled.append((tree, share))
             continue
-        rescaled.append((example, share.times(exponential(tree.quadratic[0] - example.quadratic[0]))))
+        gap = tree.quadratic[0] - example.quadratic[0]
+        rescaled.append((example, share if logs_cancel(gap) else share.times(exponential(gap))))
     return Shares(rescaled)
 
 
@@ -311,21 +327,3 @@ def has_mass(interval: SmoothInterval) -> bool:
                 return True
         spans = [half for (a, b), at in zip(spans, places, strict=True) for half in ((a, at), (at, b))]
     return False
-
-
-def is_same_throughout(interval: SmoothInterval, is_count: bool) -> bool:
-    """Whether differently written densities cancel on an interval. One point rules out nearly every pair."""
-    place = inside(interval.low, interval.high)
-    if is_single := is_count and interval.high - interval.low == 1:
-        place = interval.low
-    with precision(128):
-        logs = ((TreeFunction(tree).at(ball_of(place)), share) for tree, share in interval.parts.items())
-        terms = (share.balls()[2] * log.exp() for log, share in logs)
-        if not sum(terms, arb(0)).contains(0):
-            return False
-    x = place if is_single else sp.Symbol("x", real=True)
-    parts = interval.parts.items()
-    difference = sp.Add(*(share.surplus * sp.exp(bind(tree, _FORMULAS)(x)) for tree, share in parts))
-    if difference.count_ops() > _MAX_OPERATIONS:
-        return False
-    return sp.simplify(sp.expand(difference, complex=False)) == 0

@@ -5,6 +5,7 @@ subtracting rounded densities.
 """
 
 from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import sympy as sp
@@ -13,7 +14,7 @@ from flint import arb
 from symbcpd.divergence.angles import in_one_period
 from symbcpd.divergence.signs import is_zero, uncancelled
 from symbcpd.errors import ModelError
-from symbcpd.network.distributions.base import BOUND, Distribution
+from symbcpd.network.distributions.base import BOUND, Distribution, Mass
 from symbcpd.network.distributions.mixtures import components_of
 from symbcpd.quadrature.programs import ball_of
 from symbcpd.symbolic.balls import MAX_BITS, per_precision
@@ -108,7 +109,24 @@ def require_numbers(symbols: set[sp.Basic]) -> None:
 
 def components(weight: sp.Expr, distribution: Distribution) -> Iterator[tuple[sp.Expr, Distribution]]:
     """A distribution's components and their weights times `weight`, without those of weight zero."""
-    return (pair for pair in components_of(distribution, weight) if not is_zero(pair[0]))
+    return ((w, _trimmed(part)) for w, part in components_of(distribution, weight) if not is_zero(w))
+
+
+def _trimmed(part: Distribution) -> Distribution:
+    """A `Mass` without the values at its ends where a factor binomial(a, b) is 0, as b < 0 or 0 <= a < b."""
+    if not isinstance(part, Mass) or part.free_symbols:
+        return part
+    formula, k, lo, hi = part.args
+    for factor in (each for each in sp.Mul.make_args(formula) if isinstance(each, sp.binomial)):
+        lines = [(each.diff(k), each.xreplace({k: _ZERO})) for each in factor.args]
+        if not all(number.is_Integer for line in lines for number in line):
+            continue
+        (a, c), (b, d) = lines
+        is_ordinary = c >= 0 if a == 0 else a * (lo if a > 0 else hi) + c >= 0
+        for slope, offset in ((b, d), (a - b, c - d)) if is_ordinary else ():
+            lo = max(lo, sp.ceiling(-offset / slope)) if slope > 0 else lo
+            hi = min(hi, sp.floor(-offset / slope)) if slope < 0 else hi
+    return replace(part, args=(formula, k, lo, hi)) if lo <= hi else part
 
 
 def shares_of(p: Weighted, q: Weighted, total: sp.Expr = _ONE) -> Shares[Distribution]:

@@ -229,8 +229,25 @@ _ON_BOXES |= {
 # Complex boxes that are symmetric about the real axis: quicker than `SERIES`, and looser where terms cancel.
 BOXES = Arithmetic(acb, _ON_BOXES, lambda z: is_positive(z.real), _not_analytic)
 
+
+def _series_loggamma(x: arb_series) -> arb_series:
+    """Each derivative is monotone, so its values at the ends bound it, far more tightly than Arb does."""
+    if not (z := x[0]) > 0:
+        raise Undefined
+    if z.rel_accuracy_bits() > ctx.prec // 2:
+        return x.lgamma()
+    length = min(x.prec, ctx.cap)
+    low, high = (arb_series([end, 1], prec=length).lgamma() for end in (z.lower(), z.upper()))
+    values = Range.around(z).loggamma()
+    outer = [values.low.union(values.high), *(low[k].union(high[k]) for k in range(1, length))]
+    return arb_series(outer, prec=length)(arb_series([0, *x.coeffs()[1:]], prec=length))
+
+
 _ANY_LENGTH = 1 << 20
-REAL_SERIES = SERIES._replace(ball=lambda c: arb_series([finite(c)], prec=_ANY_LENGTH))
+REAL_SERIES = SERIES._replace(
+    ball=lambda c: arb_series([finite(c)], prec=_ANY_LENGTH),
+    functions=_ON_SERIES | {"loggamma": _series_loggamma},
+)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ The change is exact, so that 1 - x near 1 loses nothing, and algebraic tails fal
 """
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cmp_to_key, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -13,7 +14,7 @@ import sympy as sp
 from flint import arb, fmpq
 
 from symbcpd.quadrature import trees
-from symbcpd.quadrature.arithmetics import Ellipse, TreeFunction
+from symbcpd.quadrature.arithmetics import Ellipse, Range, TreeFunction
 from symbcpd.quadrature.errors import UnboundedError, Undefined
 from symbcpd.quadrature.trees import VARIABLE, ZERO, IntegrandAtom, Tree, assemble, constant, rebuild
 from symbcpd.symbolic.balls import precision, sharp, sign
@@ -87,13 +88,13 @@ def _bases(tree: Tree) -> list[Tree]:
     return [base for part in atom.args for base in _bases(part)]
 
 
-def _polynomial(tree: Tree) -> sp.Poly | None:
+def as_polynomial(tree: Tree) -> sp.Poly | None:
     """A tree as a polynomial, if it is one of moderate degree."""
     if any(atom.name != "product" and not 0 < atom.exponent <= _MAX_DEGREE for atom in tree.atoms()):
         return None
     whole = sp.Poly(tree.quadratic[::-1], _X)
     for atom, multiple in tree.terms:
-        parts = [_polynomial(part) for part in atom.args]
+        parts = [as_polynomial(part) for part in atom.args]
         if None in parts or sum(map(sp.degree, parts)) * (atom.exponent or 1) > _MAX_DEGREE:
             return None
         whole += sp.prod(parts) ** (atom.exponent or 1) * sp.Poly(multiple, _X)
@@ -103,7 +104,7 @@ def _polynomial(tree: Tree) -> sp.Poly | None:
 def _roots(tree: Tree) -> list[sp.Expr] | None:
     """All the real zeros of `tree`, if it is a polynomial whose zeros have a closed form."""
     if tree.terms:
-        whole = _polynomial(tree)
+        whole = as_polynomial(tree)
         if whole is None or whole.is_zero or not (whole.domain.is_QQ or whole.domain.is_ZZ):
             return None
         found = whole.real_roots()
@@ -119,6 +120,11 @@ def _roots(tree: Tree) -> list[sp.Expr] | None:
 
 def _special_zeros(tree: Tree, low: sp.Expr, high: sp.Expr) -> list[sp.Expr]:
     """The zeros of a tree among the points where an argument is 0, 1 or a multiple of pi/2."""
+    with precision(64), suppress(Undefined):
+        if not (is_endless(low) or is_endless(high)):
+            reach = TreeFunction(tree).over(Range(sharp(low), sharp(high)))
+            if reach.low > 0 or reach.high < 0:
+                return []
     candidates = []
     for atom in tree.atoms():
         argument = atom.args[0]
@@ -234,7 +240,7 @@ class ChangeOfVariable(NamedTuple):
 
 def _expanded_at_zero(tree: Tree) -> Tree:
     """A polynomial that vanishes at 0, rewritten as a sum of powers so that it does not cancel there."""
-    whole = _polynomial(tree) if tree.terms and tree.lone is None else None
+    whole = as_polynomial(tree) if tree.terms and tree.lone is None else None
     if whole is None or sp.expand(whole.nth(0)) != 0:
         return tree
     return trees.total(trees.power(VARIABLE, n).times(sp.expand(c)) for (n,), c in whole.terms() if n)

@@ -38,6 +38,9 @@ class Deadline:
     def after(cls, seconds: float = math.inf) -> "Deadline":
         return cls(seconds, time.monotonic() + seconds)
 
+    def renewed(self) -> "Deadline":
+        return self.after(self.seconds)
+
     def check(self) -> None:
         if time.monotonic() > self.at:
             raise TimeLimitError(f"the time limit of {self.seconds:g} s ran out.")

@@ -74,6 +74,7 @@ class Segment(NamedTuple):
     stop: fmpq | None
     tail: Callable[[Horizon], arb] | None = None
     whole: bool = False
+    gauge: Integrand | None = None  # for an integrand that is often 0, another with the same integral
 
     @property
     def width(self) -> fmpq:
@@ -275,7 +276,7 @@ class _PanelPlanner:
             places = [fmpq((place + fmpq(1, 2)).floor()) for place in places]
         while True:
             with _at(bits):
-                f = segment.integrand.function(BALLS)
+                f = (segment.gauge or segment.integrand).function(BALLS)
                 size = (abs(f(arb(places[0]))) + abs(f(arb(places[1])))) * segment.width / 2
             if size.is_finite() and size.rad() <= self.share * max(self.scale, size.abs_lower()):
                 return bits, size.abs_upper()

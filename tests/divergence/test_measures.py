@@ -16,7 +16,7 @@ from symbcpd.divergence.vectors.compositions import DirichletPair
 from symbcpd.network.reading import read_distribution
 from tests.oracles import measures as oracle
 from tests.oracles.measures import law, mixture, mp
-from tests.searches.measures import MEASURES
+from tests.searches.measures import MEASURES, text_of
 
 BOUNDED = [each for each in MEASURES if each[0] not in ("kl", "cross_entropy") and each[1] != "2"]
 GAPS = [each for each in MEASURES if each[0] != "cross_entropy"]
@@ -282,3 +282,23 @@ def test_bits():
 def test_bad_options_are_named(options, message):
     with pytest.raises(sc.Error, match=message):
         sc.renyi("Normal(0, 1)", "Normal(1, 1)", **options)
+
+
+def test_the_total_variation_where_the_ends_of_the_supports_are_near():
+    step = mp.mpf(10) ** -20
+    with mp.workdps(60):
+        assert_encloses(sc.total_variation("Pareto(1, 2)", "Pareto(1 + 1e-20, 2)"), 1 - (1 + step) ** -2)
+        assert_encloses(sc.total_variation("Uniform(0, 1)", "Uniform(1e-20, 1)"), step)
+
+
+@pytest.mark.parametrize(
+    ("p", "q"),
+    [
+        (("NegativeBinomial", 0.86, 0.79), ("NegativeBinomial", 0.860001, 0.79)),
+        pytest.param(("SkewNormal", 0, 2, -2.8), ("SkewNormal", 0, 2, -2.800001), marks=pytest.mark.slow),
+    ],
+)
+def test_the_total_variation_where_p_is_only_just_above_q(p, q):
+    with mp.workdps(48):
+        truth = oracle.divergence("total_variation", law(*p), law(*q))
+    assert_encloses(sc.total_variation(text_of(*p), text_of(*q), seconds=20), truth)

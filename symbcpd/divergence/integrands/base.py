@@ -136,6 +136,7 @@ class PairIntegrand:
     def __init__(self, term: Term, parts: Parts) -> None:
         self.term, self.parts = term, parts
         self.boxes_left = 0  # so many complex bounds come from plain boxes, which are quick but loose
+        self.gauge: PairIntegrand | None = None  # see `Segment`
         self._fewer: dict[tuple[int, ...], PairIntegrand] = {}
 
     @property

@@ -68,7 +68,18 @@ class Excess(Term):
         return [each._replace(value=-each.value) for each in weights.difference if is_p_above]
 
     def integrand(self, parts: Parts) -> PairIntegrand:
-        return _Crossing(self, [(tree, share) for tree, share in parts if not share.is_same])
+        found = _Crossing(self, [(tree, share) for tree, share in parts if not share.is_same])
+        found.gauge = PairIntegrand(_HalfDistance(), found.parts)
+        return found
+
+
+class _HalfDistance(Term):
+    """|p - q|/2, which is only sampled."""
+
+    is_gap = True
+
+    def function(self, arithmetic: Arithmetic) -> Function:
+        return lambda p, q, difference, _: abs(difference) / 2
 
 
 class Minimum(Excess):
@@ -144,8 +155,9 @@ class _Crossing(PairIntegrand):
             above, below = (log_range(side, ranges) for side in self._sides)
             sign = 1 if above.low > below.high else -1 if below.low > above.high else 0
             if not sign:
-                sign, miss = self._sign(span)
-                miss = exp_above(above.high) * miss.expm1()  # |a - b| is at most a (exp(|h|) - 1)
+                most = exp_above(above.high)
+                sign, miss = self._sign(span, (tolerance / most).min(arb(1)).lower())
+                miss = most * miss.expm1()  # |a - b| is at most a (exp(|h|) - 1)
         else:
             sign = 1 if self._sides[0] else -1
         side = self.term.side(self.weights, sign > 0)
@@ -156,12 +168,15 @@ class _Crossing(PairIntegrand):
         )
         return kept if len(small) < len(side) else None, sum((sizes[at] for at in small), miss)
 
-    def _sign(self, span: Range) -> tuple[int, arb]:
-        """The sign of h on `span`, and how far it may go the other way. It raises if there is no one sign."""
+    def _sign(self, span: Range, slight: arb) -> tuple[int, arb]:
+        """The sign of h on `span`, and how far it may go the other way. It raises if there is no one sign.
+
+        Where |h| is under `slight`, any sign will do.
+        """
         within = (bits for known, bits in self._monotone if known.low <= span.low and span.high <= known.high)
         if (cancelled := next(within, None)) is None:
             centre, radius = ((span.low + span.high) / 2).mid(), ((span.high - span.low) / 2).upper()
-            cancelled = self._cancelled(centre, radius)
+            cancelled = self._cancelled(centre, radius, slight)
             with precision(round_bits(ctx.prec + cancelled - _SLACK_BITS)):
                 order = _ORDER + cancelled // _BITS_PER_ORDER
                 last = self._series(span.low.union(span.high), order + 1)[order]
@@ -170,6 +185,8 @@ class _Crossing(PairIntegrand):
                 sizes = [abs(coefficient) * reach**k for k, coefficient in enumerate(others, 1)]
                 if abs(value) > sum(sizes):
                     return 1 if value > 0 else -1, arb(0)
+                if (most := sum(sizes, abs(value))) < slight:
+                    return -1, most.upper()
                 if not sizes[0] > sum(k * size for k, size in enumerate(sizes[1:], 2)):
                     raise Undefined
             self._monotone.append((span, cancelled))
@@ -184,13 +201,13 @@ class _Crossing(PairIntegrand):
                     return side, small.abs_upper()
             raise Corner(self._root(span, first, second)) if first * second < 0 else Undefined
 
-    def _cancelled(self, centre: arb, radius: arb) -> int:
+    def _cancelled(self, centre: arb, radius: arb, slight: arb) -> int:
         """How many bits are lost because a and b are near on a whole panel; 0 if few are."""
         extra = 0
         while extra <= _MAX_CANCELLED:
             with precision(ctx.prec + extra):
                 size = abs(self._h(centre - radius)) + abs(self._h(centre + radius * 0.375))
-                size = finite(size) / radius.min(arb(1))
+                size = (finite(size) + slight) / radius.min(arb(1))
             if size.rel_accuracy_bits() > 4:
                 return 0 if size > 2.0**-6 else int(-float(size.log()) / 0.693)
             extra = 2 * extra + 256

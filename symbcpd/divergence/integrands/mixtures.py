@@ -61,11 +61,11 @@ class WeightedSum:
 
     def __init__(self, side: Side, arithmetic: Arithmetic) -> None:
         self.terms = [(at, arithmetic.ball(value), arithmetic.ball(log)) for at, value, log in side]
-        self.functions = arithmetic.functions
+        self.functions, self.zero = arithmetic.functions, arithmetic.ball(arb(0))
         self.is_plain = len(side) == 1 and side[0].value == 1
 
     def at(self, densities: Sequence[Any]) -> Any:
-        return reduce(add, [densities[at] * value for at, value, _ in self.terms])
+        return reduce(add, [densities[at] * value for at, value, _ in self.terms] or [self.zero])
 
     def log(self, logs: Sequence[Any]) -> Any:
         if self.is_plain:

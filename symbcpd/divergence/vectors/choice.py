@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from functools import partial
+from operator import sub
 from typing import Any
 
 import sympy as sp
@@ -16,6 +17,7 @@ from symbcpd.divergence.shares import ComponentWeights, Shares
 from symbcpd.divergence.signs import is_zero
 from symbcpd.divergence.vectors.compositions import DirichletPair, MultinomialPair, outcomes
 from symbcpd.divergence.vectors.student import StudentKl, by_radius
+from symbcpd.divergence.vectors.variation import MultinomialVariation
 from symbcpd.errors import LimitError
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.linear_gaussian import is_gaussian
@@ -52,6 +54,8 @@ def _of_group(request: PrecisionRequest, measure: Measure, group: Shares[Distrib
     if first.kind == "count":
         if pair and measure is not TOTAL_VARIATION:
             return MultinomialPair(*pair)
+        if pair and not group.symbols() and not all(map(is_zero, map(sub, p[0].args[1], q[0].args[1]))):
+            return MultinomialVariation(*pair)
         if (listed := outcomes(group)) is not None:
             return Masses(listed, request)
     elif first.on_simplex:

@@ -145,11 +145,17 @@ class MultinomialPair(_Compositions):
         return Continuation(at)
 
 
+def are_few(shares: Shares[Distribution]) -> bool:
+    """Whether the `outcomes` of these multinomials can be listed."""
+    count, row = next(iter(shares)).args
+    return count.is_Integer and math.comb(count + len(row) - 1, count) * len(shares) <= MAX_OUTCOMES
+
+
 def outcomes(shares: Shares[Distribution]) -> Shares[tuple[int, ...]] | None:
     """Mixtures of multinomials with one number of trials, as a list of masses; None if it is too long."""
-    count, row = next(iter(shares)).args
-    if not count.is_Integer or math.comb(count + len(row) - 1, count) * len(shares) > MAX_OUTCOMES:
+    if not are_few(shares):
         return None
+    count, row = next(iter(shares)).args
     powers = {
         part: [[build(sp.Pow, each, sp.S(k)) for k in range(count + 1)] for each in part.args[1]]
         for part in shares
