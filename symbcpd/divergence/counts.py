@@ -8,14 +8,14 @@ from functools import cache
 from typing import NamedTuple, Self
 
 import sympy as sp
-from flint import arb
+from flint import arb, ctx
 
 from symbcpd.divergence import tables
 from symbcpd.divergence.comparisons import Comparison
 from symbcpd.divergence.integrands.base import Term
 from symbcpd.divergence.result import PrecisionRequest, TrialValue
 from symbcpd.divergence.scalar import uncovered
-from symbcpd.divergence.shapes import FEW_VALUES, argument_balls, is_spread, log_formula
+from symbcpd.divergence.shapes import argument_balls, can_be_listed, is_spread, log_formula
 from symbcpd.divergence.shares import WeightBalls
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.distributions.record import Family, X
@@ -24,6 +24,7 @@ from symbcpd.quadrature.trees import lower
 from symbcpd.symbolic.balls import enclose, per_precision, precision
 
 _MOST_SHARED = 400
+_SPARE_BITS = (0, 1024)  # the second is for arguments such as 1e30 or 1 - 1e-200
 _APART = 2.0**-20  # a total variation at which no measure loses more than some 40 bits
 
 
@@ -68,8 +69,10 @@ class CountPair(Comparison):
         ends: list[tuple[sp.Expr, sp.Expr]],
         shared: range,
         request: PrecisionRequest,
+        spare: int,
     ) -> None:
         self.members, self.ends, self.shared, self.request = counts, ends, shared, request
+        self.spare = spare
         self.has_others = [own != (shared[0], shared[-1]) for own in ends]
 
     @classmethod
@@ -86,21 +89,30 @@ class CountPair(Comparison):
         lows, highs = ([int(end) for end in side if end.is_Integer] for side in zip(*ends, strict=True))
         if len(lows) < 2 or not highs or not 0 <= min(highs) - max(lows) < _MOST_SHARED:
             return None
-        pair = cls(counts, ends, range(max(lows), min(highs) + 1), request)
-        with precision(bits_for(request.digits) + 32):
-            distance = sum(abs(difference) for _, _, difference in pair.entries())
-            return pair if distance > 2 * _APART and distance.rad() < _APART**2 else None
+        bits = bits_for(request.digits)
+        for spare in _SPARE_BITS:
+            pair = cls(counts, ends, range(max(lows), min(highs) + 1), request, spare)
+            with precision(bits + 32):  # as in `refine`, which so finds the entries ready
+                entries = pair.entries()
+                distance = sum((abs(difference) for _, _, difference in entries), arb(0))
+            # The last masses hold the errors of all before them.
+            if all(mass.rel_accuracy_bits() > bits for mass in entries[len(pair.shared) - 1][:2]):
+                return pair if distance > 2 * _APART else None
+        return None
 
     @per_precision
     def entries(self) -> list[WeightBalls]:
-        p, q = (_masses(*each, self.shared) for each in self.members)
+        with precision(ctx.prec + self.spare):
+            p, q = (_masses(*each, self.shared) for each in self.members)
         rest_of_p, rest_of_q, nothing = 1 - sum(p, arb(0)), 1 - sum(q, arb(0)), arb(0)
         others = [(rest_of_p, nothing, -rest_of_p), (nothing, rest_of_q, rest_of_q)]
         found = [(a, b, b - a) for a, b in zip(p, q, strict=True)]
         return found + [entry for entry, is_there in zip(others, self.has_others, strict=True) if is_there]
 
     def is_exact(self, term: Term) -> bool:
-        return all(high is not sp.oo and high - low <= FEW_VALUES for low, high in self.ends)
+        return all(
+            can_be_listed(count, *ends) for (count, _), ends in zip(self.members, self.ends, strict=True)
+        )
 
     def counts(self, term: Term) -> bool:
         return True

@@ -33,6 +33,7 @@ from symbcpd.symbolic.totals import LogTotal
 from symbcpd.symbolic.writing import write
 
 _FIX = "Correct its formula, or give its limits as in Density(formula, x, lo, hi)."
+_IF_AN_INPUT = " If the input never takes this value, write Normalised, which is checked on the data."
 _QUICK_DIGITS, _QUICK_SECONDS = 15, 2.0
 _FIRST_COUNTS = 64
 
@@ -50,17 +51,21 @@ def check_network(network: Network) -> None:
                 with located(place_of(name, key)):
                     for positions, point in product(cpd.positions(), typical_points(network, cpd.numeric)):
                         row = cpd.row(positions).substitute(network.values)
-                        if isinstance(row, Normalised) and row.free_symbols & inputs:
+                        has_inputs = bool(row.free_symbols & inputs)
+                        if isinstance(row, Normalised) and has_inputs:
                             continue  # It is checked on the data; the inputs may never take these values.
                         row = row.substitute(point)
                         with located(cpd.place(positions)), located(spelled(point)):
-                            _check_quickly(row)
+                            _check_quickly(row, _IF_AN_INPUT * has_inputs)
 
 
-def _check_quickly(row: Distribution) -> None:
+def _check_quickly(row: Distribution, advice: str) -> None:
     for density in (part for part in _densities_in(row) if not part.free_symbols):
-        with suppress(UnboundedError, TimeLimitError):
-            _check_density(density, _QUICK_DIGITS, _QUICK_SECONDS)
+        try:
+            with suppress(UnboundedError, TimeLimitError):
+                _check_density(density, _QUICK_DIGITS, _QUICK_SECONDS)
+        except ModelError as error:
+            raise ModelError(f"{error}{advice}") from None
 
 
 def check_densities(shares: Shares[Distribution], request: PrecisionRequest) -> None:

@@ -26,7 +26,7 @@ from symbcpd.symbolic.constants import expands_to_zero
 from symbcpd.symbolic.floats.operations import Held, LogGamma
 from symbcpd.symbolic.numbers import build, substitute
 
-FEW_VALUES = 32
+_FEW_VALUES, _LARGE = 32, 100_000
 _HALVINGS = 7
 _ONE = sp.S.One
 
@@ -77,9 +77,18 @@ def is_spread(count: Distribution) -> bool:
 
 @lru_cache(maxsize=256)
 def _few_values(count: Distribution) -> range:
-    """All its values, if there are few; else none."""
+    """All its values, if its masses can be listed; else none."""
     lo, hi, _ = count.support
-    return range(lo, hi + 1) if lo.is_Integer and hi.is_Integer and hi - lo <= FEW_VALUES else range(0)
+    return range(lo, hi + 1) if can_be_listed(count, lo, hi) else range(0)
+
+
+def can_be_listed(count: Distribution, lo: sp.Expr, hi: sp.Expr) -> bool:
+    """Whether it has few values from lo to hi, and no argument whose factorial is too long to write."""
+    if not (lo.is_Integer and hi.is_Integer and hi.p - lo.p <= _FEW_VALUES):
+        return False
+    return count.entry is None or not any(
+        each.is_Rational and each.p > _LARGE * each.q for each in count.args
+    )
 
 
 def takes(count: Distribution, value: sp.Expr) -> sp.Basic:

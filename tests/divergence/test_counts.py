@@ -32,6 +32,13 @@ def test_counts_that_share_few_values(name, order, p, q):
         assert_encloses(measured(name, order, text_of(*p), text_of(*q)), truth)
 
 
+def test_counts_with_extreme_arguments():
+    found = sc.renyi("Bernoulli(0.5)", "Binomial(2, 1 - 1e-200)", 2)
+    assert_encloses(found, 400 * mp.log(10) - mp.log(4))
+    rare = mp.mpf(3) / 10**12  # the chance that one marked item is among three
+    assert_encloses(sc.total_variation("Hypergeometric(10^12, 1, 3)", "Bernoulli(0)"), rare)
+
+
 def test_a_short_sum_keeps_its_formula_and_its_reason():
     found = pickle.loads(pickle.dumps(sc.total_variation("Bernoulli(0.25)", "Binomial(2, 0.5)", seconds=0.5)))
     assert (found.guarantee, found.expr) == ("exact", sp.S.Half)

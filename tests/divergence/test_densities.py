@@ -32,3 +32,9 @@ def test_a_parameter_without_a_value_waits_for_one():
     waiting = model("Density(c*exp(-y), y, 0, oo)", c={"positive": True})
     with pytest.raises(sc.ModelError, match="its mass is 2"):
         waiting.with_parameters(c=2)
+
+
+def test_a_mass_that_fails_at_some_value_of_an_input_is_pointed_to_normalised():
+    nodes = {"U": {"input": True}, "Y": {"parents": ["U"], "cpd": "Mass(U^k*exp(-U)/factorial(k), k)"}}
+    with pytest.raises(sc.ModelError, match="If the input never takes this value, write Normalised"):
+        sc.Model.from_dict({"nodes": nodes})
