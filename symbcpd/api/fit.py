@@ -14,7 +14,7 @@ from symbcpd.api.arguments import Compiling, names_of, optional, whole
 from symbcpd.api.display import Displayed, drawn, frame
 from symbcpd.api.results import EstimatedLoglik, Loglik, TotalLoglik
 from symbcpd.caching import cached_property
-from symbcpd.errors import Error, ModelWarning, located
+from symbcpd.errors import Error, ModelError, ModelWarning, located
 from symbcpd.formats.data import read
 from symbcpd.inference.core.missing import is_missing, steps_of
 from symbcpd.inference.core.runtime import Settings
@@ -45,7 +45,13 @@ class Fit(Displayed):
     def __init__(self, model: "Model", estimate: fitting.FittedNetwork) -> None:
         self._estimate, self._origin = estimate, model
         if model.network.has_densities:
-            _ = self.model  # A `Density` must be one at the fitted values too.
+            try:
+                _ = self.model  # A `Density` must be one at the fitted values too.
+            except ModelError as error:
+                raise ModelError(
+                    f"the fit reached values at which a formula is no distribution: {error} Or write its "
+                    "parameters so that every value is allowed, such as tanh(u) for one between -1 and 1."
+                ) from None
         self._method = estimate.problem.options.method
         loglik, stderr = estimate.loglik, estimate.stderr
         kind = Loglik if len(estimate.problem.data.lengths) == 1 else TotalLoglik

@@ -1,11 +1,12 @@
 """The commands that take a model and data, or make data: one for each method of `Kernel`."""
 
 import argparse
+import io
 import math
 import sys
-from collections.abc import Mapping
-from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import symbcpd
 from symbcpd.cli.common import add_shared, chosen, names_in
@@ -122,11 +123,21 @@ def wants_json(args: argparse.Namespace) -> bool:
     return bool(args.json) or (args.output or "").lower().endswith(".json")
 
 
+@contextmanager
+def _standard_output() -> Iterator[BinaryIO]:
+    """For bytes. In a notebook, or under `redirect_stdout`, the stream takes only text."""
+    if hasattr(sys.stdout, "buffer"):
+        yield sys.stdout.buffer
+    else:
+        yield (kept := io.BytesIO())
+        sys.stdout.write(kept.getvalue().decode())
+
+
 def write_result(args: argparse.Namespace, content: "str | Mapping[str, Any] | list[ColumnGroup]") -> None:
     """Write text, a mapping as JSON or columns as CSV, to -o or else to standard output."""
     from symbcpd.formats.output import replacing, to_json, write_csv
 
-    with replacing(args.output, args.writes) if args.output else nullcontext(sys.stdout.buffer) as file:
+    with replacing(args.output, args.writes) if args.output else _standard_output() as file:
         if isinstance(content, list):
             write_csv(file, content, "\t" if (args.output or "").lower().endswith(".tsv") else ",")
         else:

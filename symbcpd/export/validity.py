@@ -61,8 +61,8 @@ class Checks:
         self._of_tables([each for each in arguments if each.label not in given])
         for label, tensor, *_ in (each for each in arguments if each.label in given):
             value = whole(tensor)
-            tests = {fact: relation(value, 0, evaluate=False) for fact, relation in _SIGNS.items()}
-            tests["integer"] = sp.Eq(value, sp.floor(value, evaluate=False), evaluate=False)
+            relations = {**_SIGNS, "integer": _is_whole}
+            tests = {fact: relation(value, 0, evaluate=False) for fact, relation in relations.items()}
             for fact in (each for each in network.parameters[label].facts if each in tests):
                 self.require(tests[fact], f"parameter {label!r} must be {fact}")
             self.require(less(_size(value), sp.oo), f"parameter {label!r} must have a finite value")
@@ -176,6 +176,11 @@ def _blocks(matrix: Sequence[Sequence[sp.Expr]]) -> Iterator[tuple[tuple[sp.Expr
         yield tuple(tuple(matrix[i][j] for j in sorted(block)) for i in sorted(block))
 
 
+def _is_whole(value: sp.Expr, _: object, evaluate: bool) -> sp.Basic:
+    """It is called as SymPy's relations are."""
+    return sp.Eq(value, sp.floor(value, evaluate=evaluate), evaluate=evaluate)
+
+
 def _demands(distribution: Distribution, rounding: sp.Expr) -> Iterator[tuple[tuple[Any, ...], Any]]:
     """Each constraint, as (its kind, the formulas). Those of one kind can be checked together."""
     bounded = {
@@ -194,5 +199,8 @@ def _demands(distribution: Distribution, rounding: sp.Expr) -> Iterator[tuple[tu
     yield from ((("row", len(row)), row) for row in distribution.rows if sp.Add(*row) != 1)
     for condition in distribution.conditions:
         relation = condition.relation
-        yield (relation.func, condition.message), relation.lhs - relation.rhs
+        if relation.rel_op == "==":  # As a difference, a whole number's would be taken for a cancellation.
+            yield (_is_whole, condition.message), relation.lhs
+        else:
+            yield (relation.func, condition.message), relation.lhs - relation.rhs
     yield from ((("number",), part) for part in distribution.numbers() if not _is_polynomial(part))

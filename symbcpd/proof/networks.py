@@ -394,6 +394,13 @@ class _CpdProver:
         signs = [write(relation(key, _MARKS[sign(value)])) for key, value in values.items()]
         if (narrower := self._proved(claim, source, known + signs)).verdict == PROVED:
             return _finding(f"{subject}, for parameters of the model's signs", narrower)
+        shares = [
+            write(relation(key, "<", sp.S.One)) for key, x in values.items() if sign(x) == sign(1 - x) == 1
+        ]
+        if shares and (narrower := self._proved(claim, source, known + signs + shares)).verdict == PROVED:
+            return _finding(
+                f"{subject}, for parameters of the model's signs, where {' and '.join(shares)}", narrower
+            )
         exact = [write(relation(key, "==", value)) for key, value in values.items()]
         narrower = self._proved(claim, source, known + exact)
         if narrower.verdict == PROVED and (is_constraint or proof.verdict == UNDECIDED):

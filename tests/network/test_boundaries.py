@@ -87,3 +87,9 @@ def test_numpy_computes_the_tails_of_many_rows_at_once(monkeypatch):
     whole = stats.gamma(2, scale=x)
     assert found == pytest.approx((whole.logpdf(y) - whole.logsf(1)).sum(), rel=1e-12)
     assert 0 < len(calls) < 5
+
+
+@pytest.mark.slow
+def test_a_fit_that_leaves_a_formulas_range_says_so():
+    with pytest.raises(sc.ModelError, match=r"the fit reached values.*negative"):
+        node("Density((1 + a*x)/2, x, -1, 1)", a=0.2).fit({"Y": [0.5, 0.7, 0.9, -0.1, 0.8]}, restarts=0)

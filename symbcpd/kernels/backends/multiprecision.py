@@ -5,7 +5,7 @@ Each statement is compiled once to a closure, which computes all its entries in 
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import gmpy2
@@ -34,7 +34,12 @@ def _by_arb(call: sp.Expr, symbols: Sequence[sp.Symbol], *numbers: Any) -> Any:
     """A call that MPFR has no function for, where its symbols are these numbers, at gmpy2's precision."""
     if not all(map(gmpy2.is_finite, numbers)):
         return gmpy2.nan()
-    bits, parts = gmpy2.get_context().precision, [gmpy2.mpfr(x).as_mantissa_exp() for x in numbers]
+    return _enclosed(call, tuple(symbols), numbers, gmpy2.get_context().precision)
+
+
+@lru_cache(maxsize=256)  # a call in parameters alone is the same at every step
+def _enclosed(call: sp.Expr, symbols: tuple[sp.Symbol, ...], numbers: tuple[Any, ...], bits: int) -> Any:
+    parts = [gmpy2.mpfr(x).as_mantissa_exp() for x in numbers]
     for multiple in (2, 8, 32):
         with precision(multiple * bits):
             ball = enclose(call, dict(zip(symbols, (arb((int(m), int(e))) for m, e in parts), strict=True)))

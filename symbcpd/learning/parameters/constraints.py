@@ -1,6 +1,6 @@
 """The constraints on the scalars, read from the parameters' declarations and from how the CPDs use them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -9,7 +9,7 @@ import sympy as sp
 from symbcpd.errors import ModelError
 from symbcpd.inference.core.parameter_map import ParameterMap, ParameterVector, placeholder
 from symbcpd.learning.parameters.parameterise import LikelihoodTerm, ParameterisedNetwork, form_of
-from symbcpd.network.distributions.base import Categorical
+from symbcpd.network.distributions.base import Categorical, Density, Distribution
 from symbcpd.network.distributions.mixtures import Mixture
 
 
@@ -87,9 +87,11 @@ class Constraints:
         for formula in term.compounds:
             signs += [power.base for power in formula.atoms(sp.Pow) if not power.exp.is_integer]
             signs += [logarithm.args[0] for logarithm in formula.atoms(sp.log)]
-        for leaf, form in filter(None, (form_of(sign, self.vector) for sign in dict.fromkeys(signs))):
-            if line := _line(form):
-                (factor, edge), indices = line, self.indices_in(term, leaf)
+        for sign in dict.fromkeys([*signs, *_poles(distribution)]):
+            if (found := form_of(sign, self.vector)) and (line := _line(found[1])):
+                (factor, edge), indices = line, self.indices_in(term, found[0])
+                if sign not in signs:  # unless the model's own value lies past the pole
+                    indices = indices[~(factor * (self.given[indices] - edge) <= 0)]
                 bound, tighter = (self.lower, np.maximum) if factor > 0 else (self.upper, np.minimum)
                 bound[indices] = tighter(bound[indices], edge)
         for leaf, _ in filter(None, (form_of(spread, self.vector) for spread in distribution.spreads)):
@@ -192,6 +194,16 @@ class Constraints:
                 entries = [entry for line in matrix for entry in line]
                 if self.has_free(term, *entries) and not term.reads_data(*entries):
                     self._formulas.append(self.matrix_positions(term, matrix))
+
+
+def _poles(distribution: Distribution) -> Iterator[sp.Expr]:
+    """What is positive up to the first pole of each gamma or zeta function in a user's own density.
+
+    Past a pole the formula can be positive again, and as large as one likes, without having mass 1.
+    """
+    formula = distribution.args[0] if isinstance(distribution, Density) else sp.S.One
+    for call in sp.ordered(formula.atoms(sp.gamma, sp.beta, sp.zeta)):
+        yield from (call.args[0] - 1, *call.args[1:]) if isinstance(call, sp.zeta) else call.args
 
 
 @lru_cache(maxsize=256)
