@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import islice
 
 import numpy as np
 import sympy as sp
@@ -12,7 +13,7 @@ from symbcpd.caching import cached_property
 from symbcpd.errors import LimitError
 from symbcpd.network.distributions.base import Categorical, Distribution
 from symbcpd.network.variables import Variable
-from symbcpd.symbolic.numbers import symbolic
+from symbcpd.symbolic.numbers import substitute, symbolic
 from symbcpd.symbolic.values import spell, symbols_of
 
 MAX_ENTRIES = 4_000_000
@@ -157,4 +158,11 @@ class Formulas(Cpd):
         involved = (self.variable, *self.finite)
         if self.shared is None or any(v.states and v.position != v.symbol for v in involved):
             return super().expr
-        return self.shared.density(self.variable.value)
+        return super().expr if self._has_row_without_spread else self.shared.density(self.variable.value)
+
+    @property
+    def _has_row_without_spread(self) -> bool:
+        """Whether some parents' states make a point mass, at which the general density is 0 / 0."""
+        spreads = [each for row in self.distributions for each in row.spreads if each.free_symbols]
+        rows = islice(self.positions(), _MAX_SPELLED_OUT) if spreads and self.finite else ()
+        return any(substitute(each, self.at(row)) == 0 for row in rows for each in spreads)

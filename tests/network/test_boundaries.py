@@ -93,3 +93,10 @@ def test_numpy_computes_the_tails_of_many_rows_at_once(monkeypatch):
 def test_a_fit_that_leaves_a_formulas_range_says_so():
     with pytest.raises(sc.ModelError, match=r"the fit reached values.*negative"):
         node("Density((1 + a*x)/2, x, -1, 1)", a=0.2).fit({"Y": [0.5, 0.7, 0.9, -0.1, 0.8]}, restarts=0)
+
+
+def test_a_parent_may_make_a_point_mass():
+    nodes = {"X": {"states": [0, 1], "cpd": [0.5, 0.5]}, "Y": {"parents": ["X"], "cpd": "Normal(0, X)"}}
+    cpd = sc.Model.from_dict({"nodes": nodes})["Y"].cpd
+    assert at(cpd, X=0, Y=1) == 0
+    assert float(at(cpd, X=1, Y=1)) == pytest.approx(stats.norm.pdf(1))

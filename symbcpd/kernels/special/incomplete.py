@@ -19,7 +19,7 @@ def both_tails(is_upper: Array, own: Arrays, at_end: Arrays, is_valid: Array) ->
     rest = np.where(log < -0.7, np.log1p(-np.exp(log)), np.log(-np.expm1(log)))
     odds = np.exp(log - rest)
     other = [rest, *(np.where(odds == 0, 0.0, -odds * each) for each in slopes)]
-    other[-1] = np.where(*at_end, other[-1])
+    other[-1] = np.where(at_end[0], at_end[1], other[-1])
     pairs = [(other[at], own[at]) for at in range(len(own))]
     pairs += [pair[::-1] for pair in pairs]
     return [np.where(is_valid, np.where(is_upper, *pair), np.nan) for pair in pairs]
