@@ -52,7 +52,7 @@ def joined(shares: Shares[Distribution]) -> Shares[Distribution]:
     if not typed or len(shares) == 1:
         return shares
     if shares.symbols():
-        named = [part for part in shares if isinstance(part, FamilyMember)]
+        named: list[Distribution] = [part for part in shares if isinstance(part, FamilyMember)]
         twins = {part: other for part in typed for other in named if _spells_out(part, other)}
     else:
         twins = _twins(typed, [part for part in shares if part not in typed])

@@ -104,7 +104,7 @@ def _likely(trials: int, category: _Category, bits: int) -> range:
     """A category's counts, less each tail that Chernoff's bound puts under 2^-bits in p or in q."""
     low, high = 0, trials
     for chance in (each for each in category if each < 1):
-        mean = int((chance * trials).mid().floor().unique_fmpz())
+        mean = _floor(chance * trials)
 
         def is_rare(count: int, chance: arb = chance) -> bool:
             sides = (count, chance), (trials - count, 1 - chance)
@@ -123,15 +123,20 @@ def _first(holds: Callable[[int], bool], low: int, high: int) -> int:
     return low
 
 
+def _floor(ball: arb) -> int:
+    mantissa, exponent = map(int, ball.mid().man_exp())
+    return mantissa << exponent if exponent > 0 else mantissa >> -exponent
+
+
 def _fixed(value: arb) -> int:
-    return int((value * arb(2) ** ctx.prec).mid().floor().unique_fmpz())
+    return _floor(value * arb(2) ** ctx.prec)
 
 
 def _partials(half: _Half, start: _Partial, deadline: Deadline) -> dict[int, list[_Partial]]:
     """The outcomes of these categories, by their number of trials. A count k has the factor a^k/k!."""
     found = {0: [start]}
     for category, window in half:
-        grown, step = defaultdict(list), _fixed(category.log_ratio)
+        grown, step = defaultdict[int, list[_Partial]](list), _fixed(category.log_ratio)
         a, b = (each**window.start / arb(window.start + 1).gamma() for each in category)
         for count in window:
             deadline.check()
@@ -175,9 +180,10 @@ def _by_series(trials: int, categories: list[_Category], weights: _Category, dea
 
     def moment(t: arb) -> arb:
         """The mean of exp(t L), under sqrt(p q) with mass 1."""
-        return (t * drift + trials * sum(map(mul, chances, ((t * log).exp() for log in logs))).log()).exp()
+        of_one_trial = sum(map(mul, chances, ((t * log).exp() for log in logs)), arb(0))
+        return (t * drift + trials * of_one_trial.log()).exp()
 
-    variance = trials * sum(chance * log * log for chance, log in zip(chances, logs, strict=True))
+    variance = trials * sum(map(mul, chances, (log * log for log in logs)), arb(0))
     reach = (5 * variance.abs_upper().sqrt() + abs(drift)).upper()
     # Past R the series is off by at most |L|/2, whose mean there is at most R/2 times this Chernoff bound.
     while not (beyond := (moment(_TILT / reach) + moment(-_TILT / reach)) / arb(_TILT).exp()) < _ALIASING:

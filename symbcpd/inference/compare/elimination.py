@@ -131,7 +131,7 @@ class FiniteNetworks(ChernoffPair):
     @cached_property
     def _sampled(self) -> TrialValue:
         """The mean of max(1 - q/p, 0) under p, which stays accurate in proportion as q nears p."""
-        from symbcpd.divergence.sobol import sampled_mean  # SciPy's statistics are slow to import
+        from symbcpd.divergence.sobol import sampled_mean
 
         logs = np.vectorize(
             lambda entry: -np.inf if entry == 0 else float(sharp(symbolic(entry)).log()), otypes=[float]
