@@ -191,6 +191,12 @@ def _where_cancelling(expr: sp.Add, term: sp.Expr, near: sp.Expr) -> sp.Expr:
     return IfSmall(far, without_cancellation(term) * _EIGHTH, near, far)
 
 
+def _where_smaller(expr: sp.Add, terms: Iterable[sp.Expr], near: sp.Expr) -> sp.Expr:
+    """A choice of `near` where its `terms` are small beside those as typed, and so is its error."""
+    new, old = (sp.Add(*map(Magnitude, each)) for each in (terms, map(without_cancellation, expr.args)))
+    return IfSmall(new, old * _EIGHTH, near, by_parts(expr))
+
+
 def _calls(term: sp.Expr, other: sp.Expr) -> Iterator[tuple[sp.Expr, sp.Expr, sp.Expr]]:
     """Each (k, f, g) with term + other == k (f - g), where f is the call of a function."""
     factors = sp.Mul.make_args(term)
@@ -224,17 +230,17 @@ def _multiplied_out(factors: Iterable[sp.Expr]) -> list[sp.Expr] | None:
     return None if prod(map(len, sums)) > _MOST_TERMS else [sp.Mul(*each) for each in product(*sums)]
 
 
-def _collected(products: Iterable[Iterable[sp.Expr]]) -> tuple[sp.Expr, sp.Expr] | None:
-    """A sum of products, multiplied out, and one of the terms that cancel in it; None if none does."""
+def _collected(products: Iterable[Iterable[sp.Expr]]) -> sp.Expr | None:
+    """A sum of products, multiplied out; None if no terms cancel in it."""
     multiples: dict[sp.Expr, list[sp.Expr]] = defaultdict(list)
     for factors in products:
         if (terms := _multiplied_out(factors)) is None:
             return None
         for multiple, rest in (part.as_coeff_Mul() for term in terms for part in sp.Add.make_args(term)):
             multiples[rest].append(multiple)
-    for rest, (first, *others) in multiples.items():
+    for first, *others in multiples.values():
         if others and _is_close(-sp.Add(*others), first):
-            return sp.Add(*(sp.Add(*each) * key for key, each in multiples.items())), first * rest
+            return sp.Add(*(sp.Add(*each) * key for key, each in multiples.items()))
     return None
 
 
@@ -247,10 +253,13 @@ def _over_one_denominator(expr: sp.Add) -> sp.Expr | None:
     below = [base**power for base, power in powers.items()]
     if (found := _collected([sp.Mul(term, *below)] for term in expr.args)) is None:
         return None
-    near = without_cancellation(found[0]) / sp.Mul(*map(without_cancellation, below))
-    if len(sp.Add.make_args(found[0])) <= 2:
+    denominator = sp.Mul(*map(without_cancellation, below))
+    near, terms = without_cancellation(found) / denominator, sp.Add.make_args(found)
+    if len(terms) <= 2:
         return near
-    return _where_cancelling(expr, found[1] / sp.Mul(*below), near)
+    return _where_smaller(
+        expr, [sp.Add(*(Magnitude(without_cancellation(x)) for x in terms)) / denominator], near
+    )
 
 
 def _of_functions(expr: sp.Add, term: sp.Expr, other: sp.Expr) -> sp.Expr | None:
@@ -261,7 +270,7 @@ def _of_functions(expr: sp.Add, term: sp.Expr, other: sp.Expr) -> sp.Expr | None
             inner = twin.args[0] if isinstance(twin, sp.log) else sp.exp(twin)
             excess = _minus_one(a / inner) if inner.is_Rational and inner > 0 else None
             if excess is None and (found := _collected([[a], [-inner]])) is not None:
-                excess = without_cancellation(found[0]) / without_cancellation(inner)
+                excess = without_cancellation(found) / without_cancellation(inner)
             if excess is not None:
                 near = without_cancellation(scale) * log1p(excess, evaluate=False)
                 return IfSmall(excess, _HALF, near, by_parts(expr))
@@ -365,7 +374,8 @@ def _regrouped(expr: sp.Add) -> sp.Expr | None:
         scale = sp.Mul(*(each for each in sp.Mul.make_args(term) if _limit(each, _ONE) == each))
         if varying != 1:
             rests.append(without_cancellation(scale) * without_cancellation(varying - _ratio(limit, scale)))
-    return _where_cancelling(expr, found[1], sp.Add(without_cancellation(found[0]), *rests))
+    terms = [*map(without_cancellation, sp.Add.make_args(found)), *rests]
+    return _where_smaller(expr, terms, sp.Add(without_cancellation(found), *rests))
 
 
 def _in_pairs(expr: sp.Add) -> sp.Expr | None:

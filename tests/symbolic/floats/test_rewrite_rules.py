@@ -233,3 +233,18 @@ def test_an_export_keeps_its_digits_far_from_the_default_parameters(tmp_path):
     network = model({"a": 1.5}, X=INPUT, Y={"parents": ["X"], "cpd": "Exponential(1 - 1/(1 + exp(a + X)))"})
     exported = runpy.run_path(str(network["Y"].export("numpy", tmp_path)[0]))["log_density"]
     close(exported({"X": [-10.0], "Y": 0.0}, {"a": -40}), [-50])
+
+
+@pytest.mark.parametrize(
+    ("formula", "points"),
+    [
+        ("exp(-x) + exp(-y) - 2*exp(-z)", [(50, 51, 52), (1e-9, 2e-9, 5e-9)]),
+        ("erfc(x) + erfc(y) - 2*erfc(z)", [(8, 9, 10), (1e-9, 2e-9, 5e-9)]),
+        ("(x - y)**2 - (x - z)**2", [(1e8 + 0.3, 1e8 + 0.1, 1e8 + 0.7), (1e8 + 0.3, 0.1, 0.7)]),
+        ("(x - 1)**3 - (y - 1)**3", [(1 + 1e-6, 1 + 3e-6, 0), (1e-9, 3e-9, 0)]),
+    ],
+)
+def test_a_rule_is_not_applied_where_its_own_terms_cancel_more(formula, points):
+    symbols, expr = sp.symbols("x y z"), sp.sympify(formula)
+    right = [sp.lambdify(symbols, expr, "mpmath")(*map(mp.mpf, each)) for each in points]
+    close(sc.lambdify(symbols, expr)(*np.transpose(points)), right)
