@@ -18,10 +18,10 @@ from symbcpd.export.gradient import ChainRule, StationaryStart, chain_rule
 from symbcpd.export.library import FAULT, Argument, Coefficients
 from symbcpd.export.validity import Checks
 from symbcpd.inference.core.coefficients import Coefficient, row_formulas
-from symbcpd.inference.core.conditions import less
 from symbcpd.inference.core.factors import logs_of
 from symbcpd.inference.core.problem import stationary_label
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import less
 from symbcpd.kernels.ir.program import (
     Axis,
     Entry,

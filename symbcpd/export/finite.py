@@ -135,6 +135,7 @@ def finite_recursions(network: Network, observed: tuple[str, ...], features: Fea
             formulas = [*equations, f"{_FORWARD} and {_BACKWARD}."]
         else:
             formulas = [*(each for each in equations if not each.startswith("beta")), f"{_FORWARD}."]
+    in_doubles = wide.terms or any(term.has_totals for step in plan.steps for term in step.terms)
     return Derivation(
         formulas=formulas,
         routines=routines,
@@ -145,9 +146,9 @@ def finite_recursions(network: Network, observed: tuple[str, ...], features: Fea
         zeros={each.probability.tensor: each.support.tensor.values == 0 for each in sparse},
         coefficients=noise.coefficients,
         incomplete=problem.situation.incomplete,
-        references={} if wide.terms else _references(problem, scopes, ranked),
+        references={} if in_doubles else _references(problem, scopes, ranked),
         prelude=wide.prelude(features.differentiates),
-        in_doubles=wide.in_doubles(scopes, ranked) if wide.terms else None,
+        in_doubles=wide.in_doubles(scopes, ranked) if in_doubles else None,
         method_in_doubles="by symbcpd in doubles",
         example_steps=len(plan.first) + int(np.clip(affordable, 2, _EXAMPLE_STEPS)),
     )

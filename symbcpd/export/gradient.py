@@ -10,10 +10,10 @@ import sympy as sp
 
 from symbcpd.export.library import Argument, Column, Example, ExportLibrary, Output
 from symbcpd.inference.core.adjoints import write_adjoints
-from symbcpd.inference.core.conditions import equal
 from symbcpd.inference.core.runtime import LOGLIK, gradient_of
 from symbcpd.inference.kalman.rounding import SHRINKAGE
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import equal
 from symbcpd.kernels.ir.program import (
     Axis,
     Let,

@@ -18,10 +18,10 @@ from sympy.polys.matrices import DomainMatrix
 from symbcpd.errors import LimitError
 from symbcpd.inference.core.cases import Case
 from symbcpd.inference.core.coefficients import Coefficient
-from symbcpd.inference.core.conditions import less
 from symbcpd.inference.core.factors import DensityTerm
 from symbcpd.inference.discrete.high_precision import covariances, hides_noise, tables_of, thin_covariances
 from symbcpd.inference.discrete.plan.planner import Problem
+from symbcpd.kernels.ir.conditions import less
 from symbcpd.kernels.ir.program import constant, length, where
 from symbcpd.kernels.ir.tensors import tensors_of
 from symbcpd.network.distributions.base import Let

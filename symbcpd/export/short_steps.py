@@ -10,7 +10,6 @@ import sympy as sp
 
 from symbcpd.export.library import FAULT, Column, Output, Stepper, now
 from symbcpd.export.single import kahan_step
-from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.runtime import LOGLIK, program_of
 from symbcpd.inference.kalman.rounding import MOST_OFF
 from symbcpd.inference.kalman.ud_factors import MOST_LOST
@@ -20,6 +19,7 @@ from symbcpd.inference.nonlinear.arrays import Array, either, stored
 from symbcpd.inference.nonlinear.programs import MOST_CANCELLED, Forward
 from symbcpd.inference.nonlinear.state_space import StateSpace
 from symbcpd.inference.nonlinear.step import Gaussian, Mode
+from symbcpd.kernels.ir.conditions import equal, less
 from symbcpd.kernels.ir.program import Entry, Let, Statement, Tensor, When, mentioned, t, where, written
 from symbcpd.kernels.ir.tensors import axes_over, whole
 

@@ -4,9 +4,9 @@ from dataclasses import fields, replace
 
 import sympy as sp
 
-from symbcpd.inference.core.conditions import less
 from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.inference.discrete.recursions.semirings import Bracketed, Scaled, Semiring
+from symbcpd.kernels.ir.conditions import less
 from symbcpd.kernels.ir.program import Entry, Let, Program, Scan, Tensor, map_lets, where
 
 _TWO = sp.Integer(2)

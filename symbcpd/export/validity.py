@@ -8,8 +8,8 @@ from typing import Any
 import sympy as sp
 
 from symbcpd.export.library import FAULT, Argument
-from symbcpd.inference.core.conditions import less
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import less
 from symbcpd.kernels.ir.program import Axis, Entry, While, where
 from symbcpd.kernels.ir.tensors import axes_over, whole
 from symbcpd.network.autoregressions import transition_of

@@ -4,7 +4,6 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.export.library import InDoubles
-from symbcpd.inference.core.conditions import less
 from symbcpd.inference.core.factors import Densities, DensityTerm
 from symbcpd.inference.core.loops import Loops, Unalike, axes_of_vector, is_wide
 from symbcpd.inference.core.runtime import Arrays
@@ -14,6 +13,7 @@ from symbcpd.inference.discrete.recursions.gaussian_scores import factorise, pre
 from symbcpd.inference.discrete.recursions.gaussians import factor_tensors, looped, regular_factors, table_of
 from symbcpd.inference.discrete.recursions.log_semirings import Wide
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import less
 from symbcpd.kernels.ir.program import Entry, Let, Statement, Tensor, map_lets, where, written
 from symbcpd.kernels.ir.tensors import Scope
 from symbcpd.kernels.runners import prepare

@@ -7,7 +7,7 @@ from itertools import islice, product
 import numpy as np
 import sympy as sp
 
-from symbcpd.network.distributions.base import BOUND, Distribution, over_sum
+from symbcpd.network.distributions.base import BOUND, Density, Distribution, over_sum
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.variables import Variable, shown
 from symbcpd.symbolic.balls import to_float
@@ -100,7 +100,12 @@ class Typical:
         )
         centres = {symbol: symbolic(self.moments.get(own, (0.0,))[0]) for symbol, own in pairs}
         rows = map(cpd.row, islice(product(*map(range, cpd.shape)), _ROWS_LOOKED_AT))
-        found = [_row_moments(row.substitute(self.network.values).substitute(centres)) for row in rows]
+        # A `Density` has no moments, and numbers in it would set off the enclosing of its constant.
+        filled = (
+            x if isinstance(x, Density) else x.substitute(self.network.values).substitute(centres)
+            for x in rows
+        )
+        found = list(map(_row_moments, filled))
         means, variances = np.array(found).transpose(1, 0, 2)
         with np.errstate(all="ignore"):
             mean, sd = means.mean(axis=0), np.sqrt(variances.mean(axis=0) + means.var(axis=0))

@@ -4,6 +4,5 @@ In Arb's balls, for one variable: start at `formulas`. SymPy is lowered to `tree
 any of the `arithmetics`. `charts` cuts the range and changes the variable, `panels` plans `rules` from the
 bounds, and `growth` bounds tails.
 
-In floats, for many integrals of a few variables at once: `boxes` plans from the bounds of `enclosures`,
-which `enclosed_formulas` evaluates for a SymPy formula.
+In floats, for many integrals of a few variables at once: `boxes` plans from `kernels.enclosures`.
 """

@@ -2,7 +2,7 @@
 
 The variable of integration is hidden in the function's class, so that substitution, differentiation and
 rewriting treat a total as they do any other function. At constants it is enclosed in ball arithmetic. Kernels
-compute it by the rules of `kernels/ir/quadrature.py`.
+compute it by the rule of `kernels/totals`.
 """
 
 import hashlib
@@ -15,11 +15,17 @@ from flint import arb, ctx
 
 from symbcpd.errors import LimitError
 from symbcpd.symbolic.balls import precision, to_mpf
-from symbcpd.symbolic.numbers import substitute
+from symbcpd.symbolic.floats.operations import either
+from symbcpd.symbolic.jumps import moving_jumps
+from symbcpd.symbolic.numbers import substitute, symbolic
 
 VARIABLE = sp.Dummy("u", real=True, dummy_index=2)
 _PAST_FLOATS, _MOST_BITS = 1150, 4200  # at the first, a ball around 0 rounds to 0
 _SECONDS = 20.0
+NO_TOTAL = (
+    "Its normalising constant is not a number where the integral or sum diverges, where the formula is "
+    "negative, or where a peak is too narrow for floats to resolve so far from 0."
+)
 
 
 @cache
@@ -71,7 +77,8 @@ class Total(sp.Function):
         raise NotImplementedError
 
     def _enclosed(self, weight: sp.Expr = sp.S.One) -> arb:
-        return _enclosed(self._written(weight), ctx.prec)
+        total = self._written(weight)
+        return _enclosed(total.xreplace({x: symbolic(x) for x in total.atoms(sp.Float)}), ctx.prec)
 
     def _eval_evalf(self, bits: int) -> sp.Float | None:
         with precision(max(128, 64 * math.ceil(bits / 64) + 64)):
@@ -107,8 +114,9 @@ class LogTotal(Total):
         return self._enclosed().log()
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
-        """The average of the score, and what a moving end adds (Leibniz's rule)."""
+        """The average of the score, and what a moving end or jump adds (Leibniz's rule)."""
         (formula, lo, hi, is_sum, _), symbol = self.integrand, argument(argindex - 1)
+        formula = formula.replace(sp.sign, lambda x: either(-sp.S.One, x < 0, sp.S.One))
         logs = (
             power * sp.log(base) for base, power in (each.as_base_exp() for each in sp.Mul.make_args(formula))
         )
@@ -118,6 +126,11 @@ class LogTotal(Total):
             if end.has(symbol):
                 height = self.filled(end.diff(symbol) * substitute(formula, {VARIABLE: end}))
                 found += side * height * sp.exp(-self)
+        for jump in moving_jumps(formula, VARIABLE, symbol) if not is_sum else ():
+            is_inside = sp.And(
+                jump.exists, *(sp.Lt(*x, evaluate=False) for x in ((lo, jump.place), (jump.place, hi)))
+            )
+            found += either(self.filled(jump.rate) * sp.exp(-self), self.filled(is_inside), sp.S.Zero)
         return found
 
 
@@ -159,11 +172,22 @@ def _total(kind: type[Total], x: sp.Symbol, given: Integrand) -> sp.Expr:
             return VARIABLE if part == x else part
         if isinstance(part, sp.Symbol | sp.Indexed):
             return leaves.setdefault(part, argument(len(leaves)))
+        if part.is_Add and _may_cancel(fixed := part.as_independent(x)[0]):
+            sign = -1 if fixed.could_extract_minus_sign() else 1
+            return sign * leaves.setdefault(sign * fixed, argument(len(leaves))) + generic(part - fixed)
         return part.func(*map(generic, part.args))
 
     formula, lo, hi, is_sum, weight = given
     integrand = Integrand(generic(formula), generic(lo), generic(hi), is_sum, generic(weight))
     return _call(kind, integrand, tuple(leaves) or (sp.S.Zero,))  # SymPy's functions need an argument
+
+
+def _may_cancel(part: sp.Expr) -> bool:
+    """Whether it is a sum of more than monomials. As an argument, it is guarded as any other is."""
+    powers = (each for each in part.atoms(sp.Pow) if not (each.base.is_Atom and each.exp.is_Integer))
+    return (
+        part.is_Add and not part.is_number and (part.has(sp.Function) or any(x.free_symbols for x in powers))
+    )
 
 
 def _call(kind: Any, integrand: Integrand, args: tuple[sp.Basic, ...]) -> sp.Expr:
@@ -180,6 +204,8 @@ def _function(kind: type[Total], integrand: Integrand) -> type[Total]:
 def _enclosed(total: sp.Expr, bits: int) -> arb:
     from symbcpd.quadrature.formulas import enclose_integral, enclose_sum
 
+    if not isinstance(total, sp.Sum | sp.Integral):  # SymPy found that its formula is undefined
+        return arb.nan()
     enclose = enclose_sum if isinstance(total, sp.Sum) else enclose_integral
     x, lo, hi = total.limits[0]
     try:

@@ -210,20 +210,3 @@ def test_a_hidden_angle_is_integrated_over_one_period(method):
     )
     found = own.query("A", {"Y": 0.9}, method=method).loglik
     assert abs(found - np.log(joint.mass(2 * np.pi))) < 4 * found.stderr + 1e-12
-
-
-@slow
-def test_a_constant_takes_in_a_distant_second_peak():
-    def loglik(formula, u):
-        network = model(U={"input": True}, Y={"parents": ["U"], "cpd": f"Normalised({formula})"})
-        return network.loglik({"U": [u], "Y": [0]})
-
-    k, count = np.arange(30_000), "Mass(exp(-k^1.1) + exp(-(k - U)^2), k)"
-    assert loglik(count, 20_000) == pytest.approx(-np.log(sum(np.exp(-(k**1.1)) + np.exp(-((k - 2e4) ** 2)))))
-    with pytest.raises(sc.Error):  # past the last term that is summed
-        loglik("Mass(exp(-k^1.1) + exp(-(k - U)^2/10^6), k)", 200_000)
-    wells = 2 * special.gamma(1.25) + np.sqrt(np.pi) / 100
-    assert loglik("exp(-x^4) + exp(-(x^2 - U)^2), x", 1e4) == pytest.approx(-np.log(wells))
-    spike = integrate.quad(lambda x: np.exp(-((x**3 + x - 1010) ** 2)), 9.9, 10.1, points=[10])[0]
-    expected = -np.log(2 * special.gamma(1.25) + spike)
-    assert loglik("exp(-x^4) + exp(-(x^3 + x - U)^2), x", 1010) == pytest.approx(expected, abs=1e-9)

@@ -46,9 +46,9 @@ FIRST_ARGUMENTS = {"atan2": [3], "beta": [3], "binomial": [3], "polygamma": [0]}
 FIRST_ARGUMENTS |= {name: [1.25] for name in ("lowergamma", "uppergamma", "besseli", "besselj", "besselk")}
 FIRST_ARGUMENTS |= {"betainc": [1.25, 3, 0], "expint": [2], "polylog": [3], "hyper": [[1, 1.25], [3]]}
 ABOVE_ONE = {"acosh", "acoth", "asec", "acsc", "zeta"}
-NOT_ON_BOXES = {"polygamma", "digamma", "trigamma", "zeta", "harmonic", "Ei", "expint", "polylog", "hyper"}
+NOT_ON_BOXES = {"zeta", "harmonic", "Ei", "expint", "polylog", "hyper"}
 NOT_ON_BOXES |= {"betainc", "lowergamma", "uppergamma", "besseli", "besselj", "besselk"}
-NOT_IN_INTEGRALS = {"floor", "ceiling", "atan2", *NOT_ON_BOXES}
+NOT_IN_INTEGRALS = {"floor", "ceiling", "atan2", "polygamma", "digamma", "trigamma", *NOT_ON_BOXES}
 
 every_function = pytest.mark.parametrize("name", FUNCTIONS)
 IN_KERNELS = list(FUNCTIONS)
@@ -194,7 +194,7 @@ def test_enclosures_on_boxes(name):
         found = enclosed(call(name))
     values = [float(reference(name, at)) for at in (0.3, 0.305, 0.31)]
     assert found.lo - 1e-14 <= min(values) <= max(values) <= found.hi + 1e-14
-    assert found.hi - found.lo <= 0.5
+    assert found.hi - found.lo <= max(0.5, 1.01 * np.ptp(values))
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,10 @@ from typing import Any
 
 import sympy as sp
 
-from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.factors import partials
 from symbcpd.inference.core.runtime import gradient_of
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import equal, less
 from symbcpd.kernels.ir.program import Axis, Entry, Let, Tensor, where
 from symbcpd.kernels.ir.tensors import axes_of, whole
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import sympy as sp
 
 from symbcpd.inference.core.coefficients import MANY, Coefficient, forms_of
-from symbcpd.inference.core.conditions import equal
+from symbcpd.kernels.ir.conditions import equal
 from symbcpd.kernels.ir.program import Entry, Tensor, constant, where
 from symbcpd.network.accuracy import LEAST_DIGITS, accuracy_conditions
 from symbcpd.network.cpds import Cpd

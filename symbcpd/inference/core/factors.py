@@ -14,8 +14,8 @@ import sympy as sp
 from symbcpd.caching import cached_property
 from symbcpd.errors import LimitError
 from symbcpd.inference.core.cases import Case, holds, select
-from symbcpd.inference.core.conditions import less
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import less
 from symbcpd.kernels.ir.derivatives import Differentiator
 from symbcpd.kernels.ir.program import Axis, Entry, Tensor, length, where
 from symbcpd.kernels.ir.tensors import Missing, Scope, Where, tensors_of
@@ -204,9 +204,13 @@ class DensityTerm:
         summed = any(_summed_means(each, self.elements) for each in distributions)
         return summed or any(map(_has_varying_covariance, distributions))
 
+    @property
+    def has_totals(self) -> bool:
+        return any(each.has(Total) for case in self.cases for each in case.distribution.expressions())
+
     def density(self, let: Let, ranked: bool) -> tuple[sp.Expr, sp.Expr]:
         """(density, rank), for exact numbers."""
-        if any(each.has(Total) for case in self.cases for each in case.distribution.expressions()):
+        if self.has_totals:
             cause = f"node {self.node!r} is normalised by a constant that has no closed form in its parents"
             raise LimitError(f"{cause}. Leave out exact=True.")
         if isinstance(self.value, tuple) or (ranked and self.atomic):

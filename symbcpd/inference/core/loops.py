@@ -13,8 +13,8 @@ import sympy as sp
 
 from symbcpd.inference.core.cases import select
 from symbcpd.inference.core.coefficients import MANY
-from symbcpd.inference.core.conditions import less
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import less
 from symbcpd.kernels.ir.program import Axis, Entry, While, constant, where
 from symbcpd.kernels.ir.tensors import Scope, axes_of
 from symbcpd.network.distributions.base import Distribution

@@ -18,7 +18,16 @@ from symbcpd.errors import DataError, Error, LimitError, ModelError
 from symbcpd.garbage import collection_paused
 from symbcpd.inference.core.missing import Place
 from symbcpd.inference.core.problem import Situation
-from symbcpd.kernels.ir.program import Let, Program, Statement, Tensor, mentioned, walk, written
+from symbcpd.kernels.ir.program import (
+    Let,
+    Program,
+    Statement,
+    Tensor,
+    mentioned,
+    needs_doubles,
+    walk,
+    written,
+)
 from symbcpd.kernels.runners import Run, Runner, fastest_backend, prepare
 from symbcpd.progress import waiting
 
@@ -118,6 +127,8 @@ class Compiled:
             if isinstance(each, Let)
         ]
         self._row_cost = sum(costs)
+        # On NumPy, one adaptive integral can take longer than compiling it.
+        self._integrates = needs_doubles(program)
         self._compiling = max(_LEAST_COMPILING, _COMPILING_PER_STATEMENT * len(costs))
 
     def runner(self, backend: str | None, tiered: bool = False) -> Runner:
@@ -137,7 +148,7 @@ class Compiled:
 
     def is_worth_compiling(self, rows: int, calls: int = _CALLS_WORTH_COMPILING) -> bool:
         is_repeated = calls >= _CALLS_WORTH_COMPILING and self._compiling <= _LONGEST_COMPILING
-        return is_repeated or rows * self._row_cost >= self._compiling
+        return self._integrates or is_repeated or rows * self._row_cost >= self._compiling
 
     def check_memory(self, lengths: np.ndarray, rows: int, advice: str = _TO_SAVE_MEMORY) -> None:
         """Raise `LimitError` if the outputs and scratch arrays for this data exceed the machine's memory."""

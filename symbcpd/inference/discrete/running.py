@@ -9,7 +9,6 @@ import sympy as sp
 
 from symbcpd.inference.core import runtime
 from symbcpd.inference.core.cases import Case, holds
-from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.missing import Place, check_missing
 from symbcpd.inference.core.runtime import KEY, LOGLIK, Arrays, Attempt, Fault, Settings, program_of
 from symbcpd.inference.discrete.fallbacks import Job, safest_semiring
@@ -19,8 +18,10 @@ from symbcpd.inference.discrete.recursions.programs import running_likelihood
 from symbcpd.inference.discrete.recursions.semirings import Semiring
 from symbcpd.inference.discrete.time_parallel import ParallelInTime
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import equal, less
 from symbcpd.kernels.ir.program import Program, Scan, Tensor, missing, t, where
 from symbcpd.network.observations import Observations
+from symbcpd.symbolic.totals import NO_TOTAL
 
 _BLOCKS = 256  # independent rows are cut into this many sequences, to fill vectors and threads
 _SHORTEST_BLOCK = 64
@@ -102,6 +103,8 @@ def _checks(block: Block, step: StepPlan) -> Iterator[tuple[Fault, sp.Expr]]:
                 yield Fault(f"{node}: {condition.message} but is not here. {fix}"), term.over_cases(fails, 0)
         log_density = block.name(term.log_density(block.name, ranked=True)[0])
         undefined = f"{node}: its density is not a number at these values. {fix}"
+        if term.has_totals:
+            undefined += f" {NO_TOTAL}"
         infinite = f"{node}: its density is infinite at this value. Correct the value, or mark it as missing."
         yield Fault(undefined), where(missing(log_density), 1, 0)
         yield Fault(infinite), where(equal(log_density, sp.oo), 1, 0)

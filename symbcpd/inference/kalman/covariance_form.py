@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.core.conditions import less
 from symbcpd.inference.core.runtime import (
     LOGLIK,
     Arrays,
@@ -32,6 +31,7 @@ from symbcpd.inference.kalman.ud_factors import UdFactorWriter
 from symbcpd.inference.kalman.views import View, axes, identity, size_of
 from symbcpd.inference.kalman.workspace import assembled, observed_at, phase_of
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import less
 from symbcpd.kernels.ir.program import Program, Scan, Tensor, constant, missing, t, where
 from symbcpd.kernels.ir.tensors import whole
 

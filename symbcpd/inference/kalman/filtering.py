@@ -11,7 +11,6 @@ from functools import partial
 
 import sympy as sp
 
-from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.inference.kalman.innovations import CovarianceStep, innovations
 from symbcpd.inference.kalman.rounding import DOUBT, Agreement, Means, RoundingMonitor
@@ -19,6 +18,7 @@ from symbcpd.inference.kalman.system import Mode, System, start_tensors
 from symbcpd.inference.kalman.ud_factors import UdFactorWriter
 from symbcpd.inference.kalman.views import View, axes, differs, identity, size_of
 from symbcpd.inference.kalman.workspace import FilterWorkspace, observed_at, size_of_terms
+from symbcpd.kernels.ir.conditions import equal, less
 from symbcpd.kernels.ir.program import Axis, Program, Scan, Tensor, mentioned, missing, t, where, written
 from symbcpd.kernels.ir.tensors import Missing
 

@@ -13,7 +13,6 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.inference.core.coefficients import Coefficient
-from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.factors import partials
 from symbcpd.inference.core.runtime import Arrays, gradient_of
 from symbcpd.inference.kalman.filtering import KalmanFilterWriter
@@ -24,6 +23,7 @@ from symbcpd.inference.kalman.starts import stationary_starts
 from symbcpd.inference.kalman.system import Matrix, Mode, Problem, System, start_tensors
 from symbcpd.inference.kalman.ud_factors import Factor, UdFactorWriter
 from symbcpd.inference.kalman.views import View, axes, larger
+from symbcpd.kernels.ir.conditions import equal, less
 from symbcpd.kernels.ir.program import Axis, Entry, Program, Tensor, where
 from symbcpd.kernels.ir.tensors import Scope, whole
 from symbcpd.network.autoregressions import autoregression_of

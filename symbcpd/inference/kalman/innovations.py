@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.kalman.ud_factors import SETTLED, Factor, Rounding, UdFactorWriter
 from symbcpd.inference.kalman.views import View, axes, differs, identity, size_of
+from symbcpd.kernels.ir.conditions import equal, less
 from symbcpd.kernels.ir.program import Axis, where
 
 _MOST_CANCELLED = 2**14

@@ -5,7 +5,6 @@ from functools import lru_cache
 
 import sympy as sp
 
-from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.runtime import KEY, LOGLIK, RUNNING
 from symbcpd.inference.kalman.filtering import ATOMS, KalmanFilterWriter, nothing
 from symbcpd.inference.kalman.rounding import SHRINKAGE
@@ -14,6 +13,7 @@ from symbcpd.inference.kalman.system import Mode, System
 from symbcpd.inference.kalman.ud_factors import Factor, UdFactorWriter
 from symbcpd.inference.kalman.views import View, axes, axes_for, identity, larger, size_of
 from symbcpd.inference.sampling.draws import GRIDS, ProgramDraws
+from symbcpd.kernels.ir.conditions import equal, less
 from symbcpd.kernels.ir.program import Axis, Program, Tensor, constant, length, t, where
 
 Places = tuple[int, ...]

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.runtime import LOGLIK, Arrays
 from symbcpd.inference.kalman.innovations import Sizes
 from symbcpd.inference.kalman.ud_factors import MOST_LOST, VANISHED, Factor, Rounding, UdFactorWriter
 from symbcpd.inference.kalman.views import View, axes, differs, identity, larger, root, size_of
 from symbcpd.inference.kalman.workspace import FilterWorkspace, Shocks, with_dropped_pivots
+from symbcpd.kernels.ir.conditions import equal, less
 from symbcpd.kernels.ir.program import Axis, Tensor, length, t, where
 from symbcpd.network.rounding import RESIDUAL_TOLERANCE
 

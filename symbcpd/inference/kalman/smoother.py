@@ -5,7 +5,6 @@ regresses the previous step's e on this step's, so going back only adds independ
 inverted or subtracted, and no step amplifies an error.
 """
 
-from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.kalman.filtering import Hook, KalmanFilterWriter
 from symbcpd.inference.kalman.innovations import CovarianceStep, innovations
 from symbcpd.inference.kalman.rounding import (
@@ -19,6 +18,7 @@ from symbcpd.inference.kalman.rounding import (
 )
 from symbcpd.inference.kalman.ud_factors import MOST_LOST, Factor, UdFactorWriter
 from symbcpd.inference.kalman.views import View, axes, differs, larger, root, size_of
+from symbcpd.kernels.ir.conditions import equal, less
 from symbcpd.kernels.ir.program import Axis, Tensor, t, where
 
 

@@ -18,7 +18,6 @@ from typing import Any, NamedTuple
 import sympy as sp
 
 from symbcpd.divergence.signs import is_zero
-from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.kalman.views import (
     View,
     axes,
@@ -31,6 +30,7 @@ from symbcpd.inference.kalman.views import (
     size_of,
 )
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import equal, less
 from symbcpd.kernels.ir.program import Axis, Entry, Tensor, where
 from symbcpd.symbolic.constants import as_arithmetic, guarded
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import sympy as sp
 
-from symbcpd.inference.core.conditions import equal, less
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import equal, less
 from symbcpd.kernels.ir.program import Axis, Entry, Tensor, While, where
 
 

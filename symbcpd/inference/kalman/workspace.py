@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
-from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.kalman.system import Matrix, Mode, System, factor_tensors
 from symbcpd.inference.kalman.ud_factors import Factor, UdFactorWriter
 from symbcpd.inference.kalman.views import View, axes, differs, identity, size_of
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import equal, less
 from symbcpd.kernels.ir.program import Axis, Tensor, constant, t, where
 from symbcpd.kernels.ir.tensors import Where
 

@@ -10,9 +10,9 @@ from typing import Any, Literal
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.core.conditions import less
 from symbcpd.inference.kalman.views import counting
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import less
 from symbcpd.kernels.ir.program import Axis, Entry, Tensor, where
 from symbcpd.kernels.ir.tensors import axes_of, axes_over, symbols_of
 

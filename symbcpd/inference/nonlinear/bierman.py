@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.core.conditions import less
 from symbcpd.inference.nonlinear.arrays import Array, Writer, stored
 from symbcpd.inference.nonlinear.factors import Factor, Update, reciprocal
+from symbcpd.kernels.ir.conditions import less
 from symbcpd.kernels.ir.program import missing, where
 
 Replace = Callable[[str, sp.Expr, sp.Expr], sp.Expr]

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.core.conditions import less
 from symbcpd.inference.nonlinear.arrays import Array, Writer, before, either, identity, joined, zeros
+from symbcpd.kernels.ir.conditions import less
 from symbcpd.kernels.ir.program import where
 
 # In units of the roundoff, relative to its diagonal entry: a pivot that rounding explains.

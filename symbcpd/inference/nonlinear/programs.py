@@ -7,7 +7,6 @@ from typing import Any
 import sympy as sp
 
 from symbcpd.inference.core.adjoints import write_adjoints
-from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.runtime import LOGLIK, RUNNING, gradient_of
 from symbcpd.inference.kalman.programs import moments_of
 from symbcpd.inference.kalman.views import axes, size_of
@@ -26,6 +25,7 @@ from symbcpd.inference.nonlinear.factors import Factor
 from symbcpd.inference.nonlinear.state_space import StateSpace
 from symbcpd.inference.nonlinear.step import Filtered, Gaussian, Mode, StepWriter
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import equal, less
 from symbcpd.kernels.ir.program import (
     Axis,
     Let,

@@ -12,13 +12,13 @@ import sympy as sp
 from symbcpd.errors import LimitError, ModelError, located
 from symbcpd.inference.core.cases import data_conditions, select
 from symbcpd.inference.core.coefficients import Coefficient
-from symbcpd.inference.core.conditions import less
 from symbcpd.inference.core.missing import ParentRead
 from symbcpd.inference.core.problem import Planned, Situation, column_of
 from symbcpd.inference.kalman.recognition import Division
 from symbcpd.inference.kalman.system import Scalar
 from symbcpd.inference.nonlinear.arrays import either
 from symbcpd.inference.nonlinear.recognition import Periods, moments_of
+from symbcpd.kernels.ir.conditions import less
 from symbcpd.kernels.ir.program import Entry, Tensor, missing, t, where
 from symbcpd.network.autoregressions import autoregression_of, with_start_open
 from symbcpd.network.cpds import Cpd

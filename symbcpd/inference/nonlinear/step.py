@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
-from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.factors import partials
 from symbcpd.inference.kalman.views import size_of
 from symbcpd.inference.nonlinear import factors
@@ -19,6 +18,7 @@ from symbcpd.inference.nonlinear.arrays import Array, Style, Writer, either, ide
 from symbcpd.inference.nonlinear.bierman import Bierman, Readings
 from symbcpd.inference.nonlinear.factors import Factor
 from symbcpd.inference.nonlinear.state_space import VECTOR, Case, Stage, StateSpace
+from symbcpd.kernels.ir.conditions import equal, less
 from symbcpd.kernels.ir.program import Axis, Entry, missing, t, where
 from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.numbers import substitute

@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.problem import axis_of, column_of
 from symbcpd.inference.core.runtime import KEY, Arrays
 from symbcpd.inference.kalman.views import axes_for, counting, size_of
@@ -30,6 +29,7 @@ from symbcpd.inference.particles.tiles import TILE, Size, sweep
 from symbcpd.inference.sampling.drawing import Value, elements_of
 from symbcpd.inference.sampling.draws import GRIDS, ProgramDraws
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import equal, less
 from symbcpd.kernels.ir.program import Draw, Entry, Program, Scan, Tensor, length, t, where
 from symbcpd.kernels.passes.vmap import Vmap, batch_index, split_invariant
 from symbcpd.network.cpds import Cpd

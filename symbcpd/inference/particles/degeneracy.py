@@ -15,11 +15,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.peaks import peaks_of, residuals_in
 from symbcpd.inference.particles.rao_blackwell import Roles
 from symbcpd.inference.particles.tiles import Size
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import equal, less
 from symbcpd.kernels.ir.program import Axis, Tensor, t, where
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.distributions.base import BOUND, Density, Distribution

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.kalman.rounding import TINY
 from symbcpd.inference.kalman.ud_factors import Factor, Pivot, UdFactorWriter
 from symbcpd.inference.kalman.views import View, axes, larger, size_of
 from symbcpd.inference.particles.ranks import RankCheck
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import equal, less
 from symbcpd.kernels.ir.program import Axis, Entry, Tensor, constant, where
 from symbcpd.network.distributions.base import Matrix
 from symbcpd.network.distributions.gaussians import MultivariateNormal

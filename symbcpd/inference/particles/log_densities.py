@@ -7,13 +7,13 @@ import sympy as sp
 
 from symbcpd.errors import located
 from symbcpd.inference.core.cases import Case
-from symbcpd.inference.core.conditions import less
 from symbcpd.inference.core.factors import DensityTerm
 from symbcpd.inference.core.runtime import Fault
 from symbcpd.inference.particles.joint import JointGaussian, RankedLogDensity
 from symbcpd.inference.sampling.drawing import Drawing, KnownCases, Value, fault_of, logs_of
 from symbcpd.inference.sampling.draws import ProgramDraws
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import less
 from symbcpd.kernels.ir.program import Axis, Entry, missing, where
 from symbcpd.kernels.ir.tensors import entries
 from symbcpd.network.cpds import Cpd

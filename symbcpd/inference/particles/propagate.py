@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.core.conditions import equal
 from symbcpd.inference.core.problem import axis_of, column_of
 from symbcpd.inference.core.runtime import KEY
 from symbcpd.inference.kalman.views import axes
@@ -18,6 +17,7 @@ from symbcpd.inference.sampling.drawing import OptimalProposal, Value, elements_
 from symbcpd.inference.sampling.draws import ProgramDraws, SamplingGrid
 from symbcpd.inference.sampling.sampler import OFFSET
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import equal
 from symbcpd.kernels.ir.program import Axis, Entry, Tensor, constant, missing, t, where
 from symbcpd.kernels.passes.vmap import batch_index
 from symbcpd.network.cpds import Cpd

@@ -8,10 +8,10 @@ state. After such a reading the filter's errors are unknown, unless the pattern 
 
 import sympy as sp
 
-from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.kalman.rounding import MOST_HIDDEN
 from symbcpd.inference.kalman.ud_factors import UdFactorWriter
 from symbcpd.inference.kalman.views import View, differs, larger
+from symbcpd.kernels.ir.conditions import equal, less
 from symbcpd.kernels.ir.program import Axis, Tensor, where
 from symbcpd.network.rounding import UNRELIABLE_PIVOT
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import sympy as sp
 
-from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.runtime import KEY
 from symbcpd.inference.kalman.views import counting, larger
 from symbcpd.inference.particles.degeneracy import VARIANCE, watch
@@ -17,6 +16,7 @@ from symbcpd.inference.particles.tiles import BLOCK, TILE, Size, Stack, one_by_o
 from symbcpd.inference.particles.weights import ESS, Candidates
 from symbcpd.inference.sampling.sampler import OFFSET
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import equal, less
 from symbcpd.kernels.ir.program import Axis, Draw, Entry, Tensor, While, t, where
 
 _RESERVE = sp.Rational(1, 5)  # the enumerated states share at least this part of the particles equally

@@ -10,7 +10,6 @@ import numpy as np
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import CollapseError, DataError, ModelError, located
-from symbcpd.inference.core.conditions import less
 from symbcpd.inference.core.missing import Place, is_missing
 from symbcpd.inference.core.runtime import KEY, Arrays, Compiled, Memo, Settings
 from symbcpd.inference.particles.degeneracy import (
@@ -30,6 +29,7 @@ from symbcpd.inference.particles.tiles import Size, sweep
 from symbcpd.inference.particles.weights import ESS, FAULT, INCREMENT, Candidates
 from symbcpd.inference.sampling.draws import GRIDS, SamplingGrid
 from symbcpd.inference.sampling.sampler import OFFSET
+from symbcpd.kernels.ir.conditions import less
 from symbcpd.kernels.ir.program import Program, Scan, Tensor, t, where
 
 ANCESTOR = "ancestor"

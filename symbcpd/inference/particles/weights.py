@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.problem import axis_of
 from symbcpd.inference.kalman.views import axes, axes_for, counting
 from symbcpd.inference.particles.degeneracy import extremes_of
@@ -16,6 +15,7 @@ from symbcpd.inference.particles.propagate import CHOICE, WEIGHT, ParticleStep
 from symbcpd.inference.particles.tiles import BLOCK, TILE, Stack, TileSweep, stacked, sweep
 from symbcpd.inference.sampling.draws import SamplingGrid
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import equal, less
 from symbcpd.kernels.ir.program import Axis, Entry, Tensor, t, where
 from symbcpd.kernels.ir.tensors import axes_of
 from symbcpd.kernels.passes.vmap import Vmap, batch_index, split_invariant

@@ -11,10 +11,10 @@ import sympy as sp
 from symbcpd.errors import located
 from symbcpd.inference.core.cases import Case, CpdCases, Entries, case_of, cases_of, holds
 from symbcpd.inference.core.coefficients import Coefficient, probabilities_of
-from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.factors import Plain
 from symbcpd.inference.core.runtime import Fault
 from symbcpd.inference.sampling.draws import ProgramDraws
+from symbcpd.kernels.ir.conditions import equal, less
 from symbcpd.kernels.ir.program import Axis, Tensor, where
 from symbcpd.network.accuracy import RANDOM_DIGITS, REWRITE, is_about_accuracy
 from symbcpd.network.cpds import Cpd

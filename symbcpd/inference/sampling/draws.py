@@ -1,6 +1,6 @@
 """Counter-based random numbers as statements of a program, and rejection sampling from any `Density`.
 
-The support is cut into pieces and mapped to an even grid, as in `kernels/ir/quadrature.py`. The envelope is a
+The support is cut into pieces and mapped to an even grid, by `pieces`. The envelope is a
 staircase over that grid, so a coarse grid costs attempts and not accuracy. A count is a draw's floor, and
 its first values have a piece of their own, with one cell each. The mass on the grid must come to 1, which
 shows that no peak was missed.
@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symbcpd.inference.core.conditions import less
 from symbcpd.inference.core.factors import rewritten
+from symbcpd.inference.sampling.pieces import double_exponential, edges_of, landmarks_of
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import less
 from symbcpd.kernels.ir.program import Axis, Draw, While, missing, where
 from symbcpd.symbolic.floats.series import Polynomial
 from symbcpd.symbolic.floats.stable_forms import stable_log
@@ -113,8 +114,6 @@ class ProgramDraws:
         self, logs: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr, is_count: bool, peaks: Sequence[sp.Expr]
     ) -> sp.Expr:
         """A draw from exp(`logs`) in `x` between `lo` and `hi`. The mass that is found joins `masses`."""
-        from symbcpd.kernels.ir.quadrature import double_exponential, edges_of, landmarks_of
-
         block, side, marks = self.block, self.grid.side, [*peaks, *landmarks_of(logs, x)]
         lo, stop = block.name(lo), block.name(hi + int(is_count))
         if is_count:
@@ -128,7 +127,7 @@ class ProgramDraws:
         def point(block: Block, piece: sp.Expr, cell: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
             """The value at a position on the grid, and the density of that position."""
             place = block.name(cell * step - _REACH)
-            value, derivative, *_ = double_exponential(block, edges[piece], edges[piece + 1], place)
+            value, derivative = double_exponential(block, edges[piece], edges[piece + 1], place)
             if is_count:
                 is_own = less(piece, edges.size - 1)  # or else it is the piece of the first values
                 value = block.name(sp.floor(block.name(where(is_own, value, first + cell))))

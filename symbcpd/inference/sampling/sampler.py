@@ -11,7 +11,6 @@ from symbcpd.caching import cached_property
 from symbcpd.errors import LimitError, ModelError, located
 from symbcpd.inference.core.cases import Case
 from symbcpd.inference.core.coefficients import MANY
-from symbcpd.inference.core.conditions import equal
 from symbcpd.inference.core.factors import rewritten
 from symbcpd.inference.core.loops import Loops, Unalike, axes_of_vector, elimination, is_wide
 from symbcpd.inference.core.problem import column_of
@@ -20,6 +19,7 @@ from symbcpd.inference.sampling.drawing import Drawing, Value, elements_of
 from symbcpd.inference.sampling.draws import GRIDS, ProgramDraws, SamplingGrid
 from symbcpd.inference.sampling.groups import NodeGroup, groups_of
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import equal
 from symbcpd.kernels.ir.program import Axis, Program, Scan, Statement, Tensor, t, tensors_of, where
 from symbcpd.kernels.runners import Run, Runner, prepare
 from symbcpd.network.cpds import Cpd, Formulas

@@ -19,6 +19,7 @@ from symbcpd.kernels.ir.program import (
     When,
     lets,
     map_lets,
+    needs_doubles,
     read_before_written,
     t,
 )
@@ -42,6 +43,8 @@ def for_c(program: Program, is_single: bool) -> Program:
     plain = make_plain(
         prune_and_hoist(program) if any(isinstance(x, Scan) for x in program.body) else program
     )
+    if is_single and needs_doubles(plain):
+        raise LimitError("an integral or a sum with no closed form needs doubles. Leave `dtype` out.")
     formulas = (let.expr for let in lets(plain.statements)) if is_single else ()
     for op in (
         x.op for each in formulas for x in parts_of(each) if isinstance(x, Apply) and special.is_routine(x.op)

@@ -16,7 +16,21 @@ from flint import arb
 from symbcpd.kernels.backends.numpy_helpers import HELPERS
 from symbcpd.kernels.ir.derivatives import generalised
 from symbcpd.kernels.ir.primitives import Apply, Reducer, convert, kind_of
-from symbcpd.kernels.ir.program import Axis, Entry, Let, Program, Scan, Statement, Tensor, When, length, t
+from symbcpd.kernels.ir.program import (
+    Axis,
+    Entry,
+    Let,
+    Program,
+    Scan,
+    Statement,
+    Tensor,
+    When,
+    While,
+    length,
+    read_before_written,
+    t,
+    written,
+)
 from symbcpd.kernels.ir.tensors import axes_of
 from symbcpd.symbolic.balls import enclose, precision
 from symbcpd.symbolic.floats.special import ByRoutine, Slope
@@ -103,6 +117,8 @@ class Precise:
     def _statement(self, statement: Statement) -> "Closure":
         if isinstance(statement, Let):
             return self._assignment(statement)
+        if isinstance(statement, While) and statement.in_floats:
+            return _in_floats(statement)
         body = self._block(statement.body)
         if isinstance(statement, Scan):
             first, direction = list(map(self._block, statement.first)), -1 if statement.reverse else 1
@@ -157,6 +173,21 @@ class _Memory(dict[str, np.ndarray]):
 
 _NOTHING = _Memory({}, 0)
 Closure = Callable[[_Memory], Any]
+
+
+def _in_floats(loop: While) -> Closure:
+    """The loop, as a program of its own in doubles."""
+    from symbcpd.kernels.runners import prepare
+
+    inputs = sorted(read_before_written([loop]), key=lambda each: each.name)
+    outputs = sorted(written([loop]).intersection(inputs), key=lambda each: each.name)
+    run = prepare(Program(inputs=inputs, body=[loop], outputs=outputs), tiered=True).bind({})
+
+    def apply(memory: _Memory) -> None:
+        found = run({each.name: memory[each.name].astype(each.dtype)[None] for each in inputs}, [1])
+        memory.update({name: _each(gmpy2.mpfr)(values[0]) for name, values in found.items()})
+
+    return apply
 
 
 def to_mpfr(value: Any) -> Any:

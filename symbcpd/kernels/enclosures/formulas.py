@@ -6,6 +6,7 @@ from functools import lru_cache, partial, reduce
 from typing import Any
 
 import numpy as np
+import scipy
 import sympy as sp
 from sympy.logic.boolalg import Boolean
 
@@ -13,6 +14,7 @@ from symbcpd.errors import LimitError
 from symbcpd.kernels.callables import vectorise
 from symbcpd.kernels.enclosures import rules
 from symbcpd.kernels.enclosures.rules import ONE, Enclosure, Truth, less, power, where
+from symbcpd.kernels.enclosures.tracing import Traced, traced_formula
 from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.floats.operations import pivoted
 from symbcpd.symbolic.functions import ARGUMENTS, FunctionEntry, IfLess, entry_of, generic_definition
@@ -26,11 +28,13 @@ _RULES: dict[str, Callable[..., Enclosure]] = {
     "Min": lambda *options: -reduce(rules.maximum, map(operator.neg, options)),
     "Abs": rules.absolute,
     "sign": partial(rules.stepped, np.sign),
+    "Heaviside": lambda x, _: (rules.stepped(np.sign, x) + 1) * 0.5,
     "floor": partial(rules.stepped, np.floor),
     "ceiling": partial(rules.stepped, np.ceil),
     "cos": lambda x: rules.sin(x + np.pi / 2),
     "acosh": lambda x: rules.asinh(power(x - 1, 0.5) * power(x + 1, 0.5)),
     "gamma": lambda x: rules.chosen(x.lo >= 0, rules.exp(rules.loggamma(x)), rules.within(-np.inf, np.inf)),
+    "polygamma": lambda order, x: _polygamma(order, x),
     "LogAddExp": rules.logaddexp,
     "LogErfc": rules.log_erfc,
     "XLogY": lambda x, y: x * rules.log(y),
@@ -38,6 +42,7 @@ _RULES: dict[str, Callable[..., Enclosure]] = {
     "IfSmall": lambda size, limit, near, far: rules.chosen(
         less(rules.absolute(size), rules.absolute(limit)).surely, near, far
     ),
+    "IfNegative": lambda x, value: where(less(x, rules.ZERO), value, ONE),
     "Expm1": rules.expm1,
     "Times": operator.mul,
     "Ratio": operator.truediv,
@@ -113,7 +118,27 @@ class EnclosureEvaluator:
         symbols = tuple(sp.ordered(formula.free_symbols))
         if not all(each in self._known and self._known[each].is_constant for each in symbols):
             raise LimitError(f"there is no bound on {type(formula).__name__} over an interval.")
-        return Enclosure.of(_vectorised(symbols, formula)(*(self._known[each].mid for each in symbols)))
+        return Enclosure.of(_evaluated(symbols, formula, *(self._known[each].mid for each in symbols)))
+
+
+def _evaluated(symbols: tuple[sp.Symbol, ...], formula: sp.Expr, *values: Any) -> Any:
+    if any(isinstance(each, Traced) for each in values):
+        return traced_formula(symbols, formula, *values)
+    return _vectorised(symbols, formula)(*values)
+
+
+def _polygamma(order: Enclosure, x: Enclosure) -> Enclosure:
+    """Right of 0 it is monotone, and its derivatives are sums of powers of 1/(x + k)."""
+    if not order.is_constant:
+        raise LimitError("there is no bound on polygamma over an interval of orders.")
+    symbols, n = ARGUMENTS[:2], order.mid
+    function = partial(_evaluated, symbols, sp.polygamma(*symbols))
+    if x.is_constant:
+        return Enclosure.of(function(n, x.mid))
+    nearest = np.maximum(x.mid - x.radius, 0)
+    curvature = scipy.special.gamma(n + 2) * ((n + 2) / nearest + 1) / nearest ** (n + 2)
+    found = rules.monotone(x, partial(function, n), function(n + 1, x.mid), curvature)
+    return rules.chosen(x.lo > 0, found, rules.within(-np.inf, np.inf))
 
 
 def _from_table(entry: FunctionEntry, *args: Enclosure) -> Enclosure:
@@ -121,10 +146,13 @@ def _from_table(entry: FunctionEntry, *args: Enclosure) -> Enclosure:
     symbols, x = ARGUMENTS[: len(args)], args[0]
     call = entry.sympy(*symbols)
     if all(each.is_constant for each in args):
-        return Enclosure.of(_vectorised(symbols, call)(*(each.mid for each in args)))
+        return Enclosure.of(_evaluated(symbols, call, *(each.mid for each in args)))
     if entry.curvature:
-        derivative = _vectorised(symbols, call.diff(*symbols))(x.mid)
-        return rules.monotone(x, _vectorised(symbols, call), derivative, entry.curvature(x.mid, x.radius))
+        function, derivative = (
+            partial(_evaluated, symbols, call),
+            _evaluated(symbols, call.diff(*symbols), x.mid),
+        )
+        return rules.monotone(x, function, derivative, entry.curvature(x.mid, x.radius))
     if (definition := generic_definition(entry.name)) is None:
         raise LimitError(f"there is no bound on {entry.name} over an interval.")
     return EnclosureEvaluator(dict(zip(symbols, args, strict=True)))(definition)

@@ -14,8 +14,11 @@ import numpy as np
 import scipy
 
 from symbcpd.caching import cached_property
+from symbcpd.kernels.enclosures.tracing import Traced
 
 REACH = 2.0
+_LOG_OF_LARGEST = 709.782712893384  # what has overflowed is only known to be larger
+_ROUNDING = 2.0**-48  # of the terms of a sum, which may cancel
 _LEAST_OF_GAMMA = 1.4616321449683623
 
 
@@ -40,7 +43,7 @@ class Enclosure:
         """A constant, which may differ between boxes."""
         if isinstance(value, Enclosure):
             return value
-        value = np.asarray(value, float)
+        value = value if isinstance(value, Traced) else np.asarray(value, float)
         return Enclosure(value, value, value)
 
     @staticmethod
@@ -70,7 +73,9 @@ class Enclosure:
         return self
 
     def __neg__(self) -> "Enclosure":
-        return self * -1.0
+        if self.is_constant:
+            return Enclosure.of(-self.mid)
+        return Enclosure(-self.hi, -self.lo, -self.mid, {at: -x for at, x in self.slopes.items()}, self.rest)
 
     def __add__(self, other: Any) -> "Enclosure":
         a, b = self, Enclosure.of(other)
@@ -81,7 +86,8 @@ class Enclosure:
         if np.isnan(lo + hi).any():  # opposite infinities leave one side unknown
             is_empty = np.isnan(lo) & np.isnan(hi)
             lo, hi = (np.where(is_empty, np.nan, end) for end in (np.fmax(lo, -np.inf), np.fmin(hi, np.inf)))
-        total = Enclosure(lo, hi, a.mid + b.mid, a.slopes | b.slopes | shared, a.rest + b.rest)
+        rest = a.rest + b.rest + _ROUNDING * np.minimum(np.abs(a.mid), np.abs(b.mid))
+        total = Enclosure(lo, hi, a.mid + b.mid, a.slopes | b.slopes | shared, rest)
         return total._tightened() if shared else total
 
     def __sub__(self, other: Any) -> "Enclosure":
@@ -172,8 +178,10 @@ def maximum(a: Enclosure, b: Enclosure) -> Enclosure:
 
 
 def absolute(x: Enclosure) -> Enclosure:
-    found = maximum(x, -x)
-    return found if found.is_constant else replace(found, lo=np.maximum(found.lo, 0))
+    if x.is_constant:
+        return Enclosure.of(np.abs(x.mid))
+    most = np.maximum(-x.lo, x.hi)
+    return chosen(x.lo >= 0, x, chosen(x.hi <= 0, -x, within(np.minimum(most, 0), most)))
 
 
 def _applied(x: Enclosure, lo: Any, hi: Any, mid: Any, derivative: Any, remainder: Any) -> Enclosure:
@@ -210,7 +218,7 @@ def log(x: Enclosure) -> Enclosure:
     ratio = x.radius / x.mid
     remainder = np.where((ratio < 1) & (x.mid > 0), -np.log1p(-ratio) - ratio, np.inf)
     lo, hi = map(np.log, _not_negative(x))
-    return _applied(x, lo, hi, np.log(x.mid), 1 / x.mid, remainder)
+    return _applied(x, np.minimum(lo, _LOG_OF_LARGEST), hi, np.log(x.mid), 1 / x.mid, remainder)
 
 
 def log1p(x: Enclosure) -> Enclosure:
@@ -231,7 +239,7 @@ def power(x: Enclosure, p: float) -> Enclosure:
         return exp(x.known_log() * p)
     is_whole, size, r = p == round(p), np.abs(x.mid), x.radius
     lo, hi = (x.lo, x.hi) if is_whole else _not_negative(x)
-    ends = (lo + 0.0) ** p, np.where(hi == 0, -0.0 if is_whole else 0.0, hi) ** p
+    ends = np.where(lo == 0, 0.0, lo) ** p, np.where(hi == 0, -0.0 if is_whole else 0.0, hi) ** p
     least, most, holds_zero = np.minimum(*ends), np.maximum(*ends), (lo < 0) & (hi > 0)
     if is_whole and p > 0:
         least = np.where(holds_zero, 0, least) if p % 2 == 0 else least

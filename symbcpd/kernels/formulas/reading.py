@@ -17,6 +17,7 @@ from symbcpd.kernels.formulas.plain import Formulas
 from symbcpd.kernels.ir.tensors import parts_of
 from symbcpd.symbolic.numbers import substitute, symbolic
 from symbcpd.symbolic.reader import CONSTANTS, FormulaReader, suggestion
+from symbcpd.symbolic.totals import Total
 
 _MOST_TERMS = 10_000
 _VARIABLES = (
@@ -168,6 +169,8 @@ def _rewritten(whole: sp.Basic) -> sp.Basic:
             changes[part] = symbolic(part)
         elif isinstance(part, sp.Sum | sp.Product):
             changes[part] = _written_out(part)
+        elif isinstance(part, Total):
+            changes[part] = part.unevaluated
         elif isinstance(part, MatrixElement) and not isinstance(part.parent, sp.MatrixSymbol):
             changes[part] = part.parent.as_explicit()[part.i, part.j]
         elif (formula := _IN_OTHER_TERMS.get(type(part).__name__)) and not isinstance(part, AppliedUndef):

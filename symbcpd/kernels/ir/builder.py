@@ -39,9 +39,9 @@ class Block:
         """With an entry for each integral or sum, whose statements are written first."""
         if not expr.has(Total):
             return expr
-        from symbcpd.kernels.ir.quadrature import written_out
+        from symbcpd.kernels.totals.adaptive import written_out
 
-        return expr.xreplace({each: written_out(self, each) for each in sp.ordered(expr.atoms(Total))})
+        return expr.xreplace(written_out(self, expr.atoms(Total)))
 
     def new(self, name: str, scope: Scope, *, integer: bool = False) -> Entry:
         """A tensor over `scope` that nothing has written yet."""

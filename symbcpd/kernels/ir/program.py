@@ -183,6 +183,8 @@ class While(_Conditional):
     """
 
     limit: int
+    in_floats: bool = False
+    """Whether it is an approximation made for doubles, which a run in high precision leaves to them."""
 
 
 Statement = Let | Scan | When | While
@@ -259,6 +261,11 @@ def walk(body: Sequence[Statement]) -> Iterator[Statement]:
         if not isinstance(statement, Let):
             for block in _blocks(statement):
                 yield from walk(block)
+
+
+def needs_doubles(program: Program) -> bool:
+    """Whether one of its loops is `in_floats`."""
+    return any(isinstance(each, While) and each.in_floats for each in walk(program.statements))
 
 
 def lets(body: Sequence[Statement]) -> Iterator[Let]:

@@ -18,6 +18,7 @@ from symbcpd.symbolic.floats.identities import WELL_CONDITIONED
 from symbcpd.symbolic.floats.operations import Final, IfSmall, Magnitude, Ratio, either
 from symbcpd.symbolic.floats.series import Polynomial
 from symbcpd.symbolic.floats.stable_forms import within_range
+from symbcpd.symbolic.totals import Total
 
 Data = frozenset[sp.Symbol]
 
@@ -86,12 +87,14 @@ def amplifications(formula: sp.Expr, data: Data, unit: sp.Expr = _ZERO) -> list[
 
 
 def _deciding_parts(formula: sp.Basic) -> Iterator[sp.Expr]:
-    """The outermost values whose rounding may choose the wrong branch or step."""
+    """The outermost values whose rounding may choose the wrong branch or step, or passes into a total."""
     if isinstance(formula, sp.Rel) and all(isinstance(side, sp.Expr) for side in formula.args):
         if not any(side.is_infinite for side in formula.args if side.is_Atom):
             yield formula.lhs - formula.rhs
     elif isinstance(formula, _STEPS):
         yield formula.args[0]
+    elif isinstance(formula, Total):
+        yield from formula.args
     else:
         for each in formula.args:
             yield from _deciding_parts(each)
@@ -128,7 +131,8 @@ def _operands(formula: sp.Expr) -> Sequence[sp.Expr]:
         return formula.args[2:]
     if isinstance(formula, sp.hyper):
         return (*formula.ap, *formula.bq, formula.argument)
-    return () if isinstance(formula, _STEPS) or formula.is_number or formula.is_Indexed else formula.args
+    is_leaf = isinstance(formula, (*_STEPS, Total))  # A total checks its own rounding.
+    return () if is_leaf or formula.is_number or formula.is_Indexed else formula.args
 
 
 def _on_operands(function: sp.Expr, operands: Sequence[sp.Expr], evaluate: bool) -> sp.Expr:

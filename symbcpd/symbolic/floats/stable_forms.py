@@ -40,7 +40,7 @@ def stable_log(expr: sp.Expr, *, positive: bool = False) -> sp.Expr:
 def _log_in_range(expr: sp.Expr, positive: bool = False) -> sp.Expr:
     if isinstance(expr, sp.Piecewise):
         return _by_branch(expr, [_log_in_range(value, positive) for value, _ in expr.args])
-    factor, log_scale = _split_whole(expr, positive)
+    factor, log_scale = split_scale(expr, positive)
     for part in sp.Mul.make_args(factor):
         if isinstance(part, ops.LogAddExp) and _ZERO in part.args:  # log(1 + exp(x)) underflows with exp(x)
             factor /= part
@@ -114,7 +114,7 @@ def within_range(expr: sp.Basic) -> sp.Basic:
     if expr.is_Mul and isinstance(expr.as_coeff_Mul()[1], Expm1) and not is_steep(expr.args[0]):
         return expr.args[0] * within_range(expr.args[1])
     if expr.is_Mul or isinstance(expr, (sp.erfc, *AS_GAMMAS)) or (expr.is_Pow and is_steep(expr.base)):
-        factor, log_scale = _split_whole(expr, False)
+        factor, log_scale = split_scale(expr, False)
         return factor * sp.exp(Held(log_scale))
     return by_parts(expr, within_range)
 
@@ -135,7 +135,7 @@ def _by_branch(expr: sp.Piecewise, options: list[sp.Expr]) -> sp.Expr:
     return sp.Piecewise(*zip(options, (within_range(pair.cond) for pair in expr.args), strict=True))
 
 
-def _split_whole(expr: sp.Expr, positive: bool) -> Split:
+def split_scale(expr: sp.Expr, positive: bool) -> Split:
     """(factor, log_scale) with expr == factor * exp(log_scale), and differences of log-gammas paired."""
     factor, log_scale = _split(expr, positive)
     return factor, with_paired_gammas(log_scale, ops.LogGamma)
@@ -229,7 +229,7 @@ def _split_gamma(powers: list[tuple[sp.Expr, int]], positive: bool) -> Split:
 
 def _split_sum(terms: tuple[sp.Expr, ...]) -> Split:
     """A sum as (factor, log_scale), by the log-sum-exp trick."""
-    parts = [_split_whole(term, False) for term in terms]
+    parts = [split_scale(term, False) for term in terms]
     found = _sum_in_logs(parts)
     if all(factor.is_number for factor, _ in parts):
         return found

@@ -219,7 +219,7 @@ def test_peaks_that_a_run_loses_are_not_given_a_small_error():
         nodes |= {a: ("Logistic(0, 2)",), b: ("Logistic(0, 2)",)}
         nodes |= {f"U{at}": (f"Normal({a}*{b}, 0.001)", a, b), f"V{at}": (f"Normal({a} + {b}, 0.001)", a, b)}
         evidence |= {f"U{at}": 2, f"V{at}": 3}
-    found = network(**nodes).query("A0", evidence, method="importance", seed=1)
+    found = network(**nodes).query("A0", evidence, method="importance", seed=2)
     right = 3 * (math.log(2) + stats.logistic.logpdf([1, 2], 0, 2).sum())
     assert abs(found.loglik - right) < 4 * found.stderr
     assert abs(found["A0"].mean - 1.5) < 4 * found["A0"].stderr

@@ -15,7 +15,6 @@ from symbcpd.caching import cached_property
 from symbcpd.errors import LimitError, ModelError, located
 from symbcpd.inference.core.cases import Case, CpdCases, case_of, cases_of
 from symbcpd.inference.core.coefficients import Coefficient, probabilities_of
-from symbcpd.inference.core.conditions import equal
 from symbcpd.inference.core.factors import Densities, DensityTerm, Factor, Lookup, Supplied, Tabulated
 from symbcpd.inference.core.missing import ParentRead
 from symbcpd.inference.core.problem import (
@@ -31,6 +30,7 @@ from symbcpd.inference.core.problem import (
 )
 from symbcpd.inference.discrete.plan.elimination_order import MAX_TABLE, eliminate, entries, too_large
 from symbcpd.inference.discrete.plan.steps import Plan, StepPlan
+from symbcpd.kernels.ir.conditions import equal
 from symbcpd.kernels.ir.program import Axis, Entry, constant, missing, t, where
 from symbcpd.kernels.ir.tensors import Scope
 from symbcpd.network.ancestry import closure

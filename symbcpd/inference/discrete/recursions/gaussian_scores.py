@@ -9,7 +9,6 @@ from collections.abc import Set
 import sympy as sp
 
 from symbcpd.inference.core.adjoints import write_adjoints
-from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.factors import DensityTerm, chained, rewritten
 from symbcpd.inference.core.loops import Loops, axes_of_vector, elimination
 from symbcpd.inference.core.runtime import gradient_of
@@ -21,6 +20,7 @@ from symbcpd.inference.discrete.recursions.gaussians import (
     of_components,
 )
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import equal, less
 from symbcpd.kernels.ir.program import Axis, Entry, Tensor, lets, missing, where
 from symbcpd.kernels.ir.tensors import Missing, Scope
 from symbcpd.symbolic.floats.operations import Held

@@ -24,12 +24,12 @@ import sympy as sp
 
 from symbcpd.inference.core.cases import Case
 from symbcpd.inference.core.coefficients import Coefficient
-from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.factors import Densities, DensityTerm, Factor, loses_noise, rewritten
 from symbcpd.inference.core.loops import Loops, Unalike, axes_of_vector, elimination, is_wide
 from symbcpd.inference.core.runtime import Arrays
 from symbcpd.inference.discrete.plan.elimination_order import entries
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import equal, less
 from symbcpd.kernels.ir.program import Axis, Entry, Tensor, missing, where
 from symbcpd.kernels.ir.tensors import Missing, Scope, axes_of
 from symbcpd.network.distributions.base import Distribution, FamilyMember

@@ -9,11 +9,11 @@ from typing import Any, ClassVar
 
 import sympy as sp
 
-from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.factors import Densities, Factor, Lookup
 from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.inference.discrete.recursions.semirings import FAR_OUT, Semiring, SemiringElement, rivals_margin
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import equal, less
 from symbcpd.kernels.ir.program import Entry, Tensor, missing, t, where
 from symbcpd.kernels.ir.tensors import Scope, axes_of
 from symbcpd.symbolic.floats.operations import Held

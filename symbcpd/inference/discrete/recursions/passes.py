@@ -10,13 +10,13 @@ from itertools import pairwise
 
 import sympy as sp
 
-from symbcpd.inference.core.conditions import equal
 from symbcpd.inference.core.factors import Densities
 from symbcpd.inference.core.runtime import LOGLIK, program_of
 from symbcpd.inference.discrete.plan.elimination_order import MESSAGE, entries
 from symbcpd.inference.discrete.plan.steps import Plan, StepPlan
 from symbcpd.inference.discrete.recursions.semirings import Semiring, SemiringElement, assign
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import equal
 from symbcpd.kernels.ir.program import Axis, Entry, Program, Scan, Statement, Tensor, length, t, where
 from symbcpd.kernels.ir.tensors import WINDOW, Scope
 

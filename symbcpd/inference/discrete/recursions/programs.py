@@ -11,7 +11,6 @@ from functools import partial
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.factors import Lookup, Tabulated, chained, partials
 from symbcpd.inference.core.runtime import KEY, LOGLIK, RUNNING, gradient_of
 from symbcpd.inference.discrete.plan.elimination_order import MESSAGE, entries
@@ -22,6 +21,7 @@ from symbcpd.inference.discrete.recursions.passes import Adjoints, ContractionSw
 from symbcpd.inference.discrete.recursions.passes import posterior_of as posterior_of
 from symbcpd.inference.discrete.recursions.semirings import NEAR_TIES, Semiring, SemiringElement, assign
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import equal, less
 from symbcpd.kernels.ir.program import Axis, Draw, Entry, Program, Tensor, constant, t, where
 from symbcpd.kernels.ir.tensors import Scope, axes_of
 

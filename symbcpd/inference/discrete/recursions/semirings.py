@@ -10,11 +10,11 @@ from typing import Any, ClassVar, NamedTuple
 
 import sympy as sp
 
-from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.factors import Densities, DensityTerm, Factor, Lookup
 from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.inference.discrete.recursions.gaussians import looped, separate
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import equal, less
 from symbcpd.kernels.ir.program import Axis, Entry, Tensor, where
 from symbcpd.kernels.ir.tensors import Scope
 

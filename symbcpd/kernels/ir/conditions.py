@@ -13,3 +13,16 @@ def equal(left: Any, right: Any) -> sp.Basic:
 def less(left: Any, right: Any) -> sp.Basic:
     """`left < right`, which is false if either is NaN."""
     return sp.Lt(left, right, evaluate=False)
+
+
+def at_most(left: Any, right: Any) -> sp.Basic:
+    """`left <= right`, which is false if either is NaN."""
+    return sp.Le(left, right, evaluate=False)
+
+
+def largest(*values: Any) -> sp.Expr:
+    return sp.Max(*values, evaluate=False)
+
+
+def smallest(*values: Any) -> sp.Expr:
+    return sp.Min(*values, evaluate=False)
