@@ -100,3 +100,15 @@ def test_a_parent_may_make_a_point_mass():
     cpd = sc.Model.from_dict({"nodes": nodes})["Y"].cpd
     assert at(cpd, X=0, Y=1) == 0
     assert float(at(cpd, X=1, Y=1)) == pytest.approx(stats.norm.pdf(1))
+
+
+@pytest.mark.slow
+def test_an_export_has_a_value_where_gamma_is_about_to_overflow(tmp_path):
+    cpd = "Density(x^(a - 1)*(1 - x)^(b - 1)*gamma(a + b)/(gamma(a)*gamma(b)), x, 0, 1)"
+    (path,) = node(cpd, a=100, b=71.5)["Y"].export("numpy", tmp_path)
+    found = runpy.run_path(str(path))["log_density"]({"Y": 0.5})
+    assert found == pytest.approx(stats.beta(100, 71.5).logpdf(0.5), rel=1e-11)
+
+
+def test_a_binomial_coefficient_keeps_its_digits_next_to_n():
+    assert sc.lambdify(["n", "k"], "binomial(n, k)")(1e11, 1e11 - 1) == pytest.approx(1e11, rel=1e-12)

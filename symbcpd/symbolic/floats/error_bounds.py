@@ -116,6 +116,8 @@ def _independent_parts(formula: sp.Expr, unit: sp.Expr) -> Iterator[tuple[sp.Exp
         yield formula, unit
     elif isinstance(formula, sp.exp):
         yield formula.exp, _ONE
+    elif isinstance(formula, sp.gamma) and not formula.is_number:  # its size overflows before it does
+        yield sp.loggamma(*formula.args, evaluate=False), _ONE
     elif formula.is_Mul or (formula.is_Pow and formula.exp.is_number):
         for each in formula.args:
             yield from _independent_parts(each, unit)

@@ -5,6 +5,7 @@ at run time where that loses digits.
 """
 
 from collections.abc import Callable
+from itertools import combinations
 from math import factorial
 
 import sympy as sp
@@ -147,8 +148,14 @@ def with_paired_gammas(total: sp.Expr, log_gamma: type[sp.Function]) -> sp.Expr:
     terms = dict(term.as_coeff_Mul()[::-1] for term in sp.Add.make_args(total))
     weights = {each.args[0]: weight for each, weight in terms.items() if isinstance(each, log_gamma)}
     free = [each for each in sp.ordered(weights) if not each.is_number]
-    for whole in sorted(free, key=lambda each: -len(_parts(each))):
-        inside = [x for x in free if weights[x] == -weights[whole] and _parts(x) <= _parts(whole)][-2:]
+
+    def halves(whole: sp.Expr) -> list[sp.Expr]:
+        pairs = combinations((x for x in free if weights[x] == -weights[whole]), 2)
+        return next(([a, b] for a, b in pairs if (whole - a - b).is_number), [])
+
+    for whole in sorted(free, key=lambda each: (not halves(each), -len(_parts(each)))):
+        parts = [x for x in free if weights[x] == -weights[whole] and _parts(x) <= _parts(whole)]
+        inside = halves(whole) or parts[-2:]
         if whole not in free or not inside:
             continue
         free = [each for each in free if each not in (whole, *inside)]
