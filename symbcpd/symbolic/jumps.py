@@ -8,6 +8,7 @@ import sympy as sp
 from sympy.core.relational import Relational
 
 from symbcpd.errors import LimitError
+from symbcpd.symbolic.floats.operations import IfNegative
 from symbcpd.symbolic.numbers import substitute
 
 
@@ -52,8 +53,9 @@ def _zeros(margin: sp.Expr, x: sp.Symbol) -> Iterator[tuple[sp.Expr, sp.Expr, sp
             raise _unknown_places()
         c, b, a = (polynomial.nth(power) for power in range(3))
         discriminant = sp.expand(b**2 - 4 * a * c)
-        root = sp.sqrt(sp.Abs(discriminant))
-        for place in [(way * root - b) / (2 * a) for way in (1, -1)] if a else [-c / b] * bool(b):
+        # In this form the roots neither cancel nor are lost where a is 0.
+        q = -(b + IfNegative(b, -1) * sp.sqrt(sp.Abs(discriminant))) / 2
+        for place in [q / a, c / q] if a != 0 and q != 0 else [-c / b] * (b != 0):
             positives = [discriminant, *(substitute(each, {x: place}) for each in sides.values())]
             yield smooth, place, sp.And(*(substitute(x > 0, {x: each}) for each in positives))
 

@@ -60,6 +60,10 @@ def test_a_wide_peak_does_not_hide_a_narrow_one():
             lambda a, b: 2 - mp.exp(-a - b),
         ),
         ("b + sign(x**2 - a)", 0, 3, False, (2, 4), lambda a, b: 3 * b + 3 - 2 * mp.sqrt(a)),
+        (
+            "2 + sign(a*x**2 + x - b)", 0, 3, False, (0, 1),
+            lambda a, b: 9 - 4 * b / (1 + mp.sqrt(1 + 4 * a * b)),
+        ),
         ("(x + b)**-a", 0, oo, True, (1.5, 2), mp.zeta),
         ("gamma(x + a)/factorial(x)*b**x", 0, oo, True, (2.5, 0.999), lambda a, b: mp.gamma(a) / (1 - b)**a),
         ("binomial(2*x, x)*(a*b)**x", 0, oo, True, (0.12, 2), lambda a, b: 1 / mp.sqrt(1 - 4 * a * b)),
@@ -89,6 +93,7 @@ def test_a_total_and_its_derivatives(formula, lo, hi, is_sum, values, total):
         ("exp(-x^4 - x) + 10^30*exp(-10^60*(x - U)^2), x", 1.3),
         ("exp(U*x^6/10^9 - x^4), x", 1),  # it diverges, far out
         ("Mass(1/(1 + k + U*log(1 + k)), k)", 1),
+        ("Mass(2^(-k^1.1) + exp(-(k - U)^2), k)", 2e16),
         ("(U - x^2)*exp(-x^4 - x), x", 1),
     ],
 )

@@ -197,7 +197,9 @@ def _close(
         log_size = largest(found.log_scale + sp.log(found.size), estimates[0].log_scale - _UNDERFLOW)
         return less(found.faults, 1) & at_most(bound.error, largest(own.floor, log_size + _LOG_NEGLIGIBLE))
 
-    is_exact = at_most(width, POINTS if is_sum else 0)
+    is_exact = at_most(width, 0)
+    if is_sum:  # Past 2^53, floats skip whole numbers.
+        is_exact |= at_most(width, POINTS) & less(parts.reach, 2**53)
     is_done = _flag(block, sp.And(*map(is_accurate, sums, estimates, bounds)) | is_exact)
     is_finest = _flag(block, parts.is_finest & ~is_done)
     is_closed = is_done | is_finest
