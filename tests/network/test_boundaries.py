@@ -112,3 +112,10 @@ def test_an_export_has_a_value_where_gamma_is_about_to_overflow(tmp_path):
 
 def test_a_binomial_coefficient_keeps_its_digits_next_to_n():
     assert sc.lambdify(["n", "k"], "binomial(n, k)")(1e11, 1e11 - 1) == pytest.approx(1e11, rel=1e-12)
+
+
+@pytest.mark.slow
+def test_a_truncated_angle_may_be_very_concentrated():
+    nodes = {"K": {"input": True}, "Y": {"parents": ["K"], "cpd": "Truncated(VonMises(1, K), 1, 2)"}}
+    found = sc.Model.from_dict({"nodes": nodes}).loglik({"K": [1e14], "Y": [1 + 2**-23]})
+    assert found == pytest.approx(stats.halfnorm(scale=1e-7).logpdf(2**-23), rel=1e-8)

@@ -92,7 +92,16 @@ def truncated(whole: Distribution, lo: sp.Expr, hi: sp.Expr) -> Distribution:
 
 def _cut(whole: Distribution, lo: sp.Expr, hi: sp.Expr) -> Density:
     plain = whole.as_formula()
-    return replace(plain, args=(*plain.args[:2], lo, hi))
+    formula = plain.args[0]
+    if isinstance(whole, FamilyMember) and whole.entry.periodic:
+        formula = whole.filled(whole.entry.density.replace(sp.exp, _in_half_angles), BOUND)
+    return replace(plain, args=(formula, BOUND, lo, hi))
+
+
+def _in_half_angles(exponent: sp.Expr) -> sp.Expr:
+    """exp(k cos(u)) as exp(k) exp(-2 k sin(u/2)^2), whose second factor keeps its digits at a large k."""
+    terms = sp.expand_mul(exponent.replace(sp.cos, lambda u: 1 - 2 * sp.sin(u / 2) ** 2))
+    return sp.Mul(*map(sp.exp, sp.Add.make_args(terms)))
 
 
 def _at(formula: sp.Expr, x: sp.Expr) -> sp.Expr:
