@@ -84,8 +84,6 @@ SLOPES = {
     "tanh": lambda u: mp.cosh(u) ** -2,
     "coth": lambda u: mp.sinh(u) ** -2,
     "loggamma": mp.digamma,
-    "Abs": lambda u: 1,
-    "sign": lambda u: 0,
 }
 
 
@@ -96,13 +94,13 @@ def reference(expr, at):
     def visit(part):
         """The value, and the error in units of the roundoff."""
         if part.is_Atom:
-            value = mp.mpf(at[VARIABLES.index(part)] if part.is_Symbol else part.evalf(50))
+            value = mp.mpf(at[VARIABLES.index(part)] if part.is_Symbol else part.evalf(160))
             return value, 0 if part.is_Integer else abs(value)
         values, sizes = zip(*map(visit, part.args), strict=True)
-        if isinstance(part, sp.loggamma | sp.polygamma) and values[-1] < 0:
-            raise ArithmeticError
-        if max(map(abs, values[part.is_Pow :])) > 1e300 and not (part.is_Add or part.is_Mul or isinstance(part, sp.log)):
-            raise ArithmeticError
+        name = type(part).__name__
+        takes_any = part.is_Add or part.is_Mul or isinstance(part, sp.log)
+        if (not takes_any and abs(values[-1]) > 1e300) or ("gamma" in name and values[-1] < 0):
+            raise ArithmeticError  # mpmath would take too long
         if part.is_Add:
             return mp.fsum(values), mp.fsum(sizes) + mp.fsum(values, absolute=True)
         if part.is_Mul:
@@ -114,15 +112,17 @@ def reference(expr, at):
         elif isinstance(part, sp.polygamma):
             value, slopes = mp.psi(*values), [0, mp.psi(values[0] + 1, values[1])]
         else:
-            name = type(part).__name__
-            value, slopes = getattr(mp, name, abs)(*values), [SLOPES[name](*values)]
+            value, slopes = getattr(mp, name)(*values), [SLOPES[name](*values)]
         if not (isinstance(value, mp.mpf) and mp.isfinite(sum(map(abs, slopes)))):
             raise ArithmeticError
-        if sum(own > 2**46 * abs(each) + 1e-280 for each, own in zip(values, sizes, strict=True)) > part.is_Mul:
+        if (
+            sum(own > 2**46 * abs(each) + 1e-280 for each, own in zip(values, sizes, strict=True))
+            > part.is_Mul
+        ):
             raise ArithmeticError  # a bound of the first order fails here
         return value, abs(value) + mp.fdot(map(abs, slopes), sizes) + 2.0**-960
 
-    with mp.workdps(50):
+    with mp.workdps(160):
         try:
             value, size = visit(expr)
         except (ArithmeticError, ValueError):

@@ -48,6 +48,7 @@ _RULES: dict[str, Callable[..., Enclosure]] = {
     "Ratio": operator.truediv,
     "Log1pSquare": lambda a, b: rules.log1p(power(a / b, 2)),
 }
+_RULES["IfCancelling"] = _RULES["IfSmall"]
 _RELATIONS: dict[str, Callable[[Enclosure, Enclosure], Truth]] = {
     "<": less,
     ">": lambda a, b: less(b, a),

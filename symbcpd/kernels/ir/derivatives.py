@@ -5,8 +5,9 @@ where the chain rule would multiply 0 by infinity. That of a step is 0, and at a
 sides.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import lru_cache, reduce
+from functools import cache, lru_cache, reduce
 
 import sympy as sp
 from sympy.codegen.cfunctions import expm1
@@ -14,7 +15,16 @@ from sympy.codegen.cfunctions import expm1
 from symbcpd.kernels.ir.tensors import Entry, Where, where
 from symbcpd.symbolic.constants import unevaluated
 from symbcpd.symbolic.floats.identities import Expm1
-from symbcpd.symbolic.floats.operations import Held, IfNegative, IfSmall, LogAddExp, LogErfc, Ratio, XLogY
+from symbcpd.symbolic.floats.operations import (
+    Held,
+    IfCancelling,
+    IfNegative,
+    IfSmall,
+    LogAddExp,
+    LogErfc,
+    Ratio,
+    XLogY,
+)
 from symbcpd.symbolic.floats.special import LogPhi, Slope
 from symbcpd.symbolic.floats.stable_forms import is_steep
 from symbcpd.symbolic.functions import IfLess, Phi, entry_of
@@ -39,6 +49,7 @@ class Differentiator:
         self._done: dict[sp.Basic, Partials] = {}
         self._switched: set[sp.Expr] = set()
         """The derivatives that a choice makes 0 on a whole region."""
+        self._repeated = cache(self._find_repeated)
 
     def times(self, outer: sp.Expr, inner: sp.Expr) -> sp.Expr:
         return outer * inner
@@ -68,6 +79,10 @@ class Differentiator:
             return {}
         if isinstance(expr, sp.Piecewise):
             return self(reduce(lambda rest, pair: where(pair.cond, pair.expr, rest), expr.args[::-1], sp.nan))
+        if isinstance(expr, IfCancelling):
+            near, far = map(self, expr.args[-2:])
+            alone = {key: each for key, each in far.items() if key not in self._repeated(expr.args[-1])}
+            return self._either(expr, near | alone, far)
         if isinstance(expr, _CHOICES):
             return self._either(expr, *map(self, expr.args[-2:]))
         if isinstance(expr, sp.Max | sp.Min):
@@ -86,6 +101,15 @@ class Differentiator:
             self._switched.update(flat[key] for key, each in found.items() if each in self._switched)
             return flat
         return found
+
+    def _find_repeated(self, expr: sp.Basic) -> set[sp.Expr]:
+        """The variables in which the chain rule gives a sum of several terms."""
+        if isinstance(expr, _CHOICES):
+            branches = expr.args[-1:] if isinstance(expr, IfCancelling) else expr.args[-2:]
+            return set().union(*map(self._repeated, branches))
+        moving = [each for each in expr.args if self(each)]
+        counts = Counter(variable for each in moving for variable in self(each))
+        return {key for key, count in counts.items() if count > 1}.union(*map(self._repeated, moving))
 
     def _either(self, choice: sp.Expr, then: Partials, otherwise: Partials) -> Partials:
         found = {}

@@ -10,28 +10,25 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import combinations, islice, product
-from math import lcm, prod
+from math import lcm
 from typing import Any
 
 import sympy as sp
 from sympy.codegen.cfunctions import log1p
 
-from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.floats import identities
+from symbcpd.symbolic.floats.expansion import MILD_POWER, MOST_TERMS, collected, is_close, is_mild
 from symbcpd.symbolic.floats.hyperbolic import cancelling_terms
 from symbcpd.symbolic.floats.identities import DIFFERENCES, NEAR_ONE, OVER_ARGUMENT, Expm1, with_paired_gammas
-from symbcpd.symbolic.floats.operations import Final, IfSmall, Magnitude
+from symbcpd.symbolic.floats.operations import Final, IfCancelling, IfSmall, Magnitude
 from symbcpd.symbolic.floats.series import Polynomial, taylor
 from symbcpd.symbolic.numbers import build
 
-_MILD_POWER = 4
-"""Up to this, a power neither overflows at ordinary values nor magnifies rounding much."""
-
 _ONE, _HALF, _EIGHTH = sp.S.One, sp.S.Half, sp.Rational(1, 8)
-_MOST_TERMS, _MOST_PAIRED = 48, 8
+_MOST_PAIRED = 8
 _ANY = sp.Dummy()
 _LARGEST_EXPONENT = sp.Integer(700)
-_CLOSE = 1e-2  # constants that differ by less than this share cancel
+_LARGEST_DIVISOR = sp.Integer(2) ** 500  # a derivative takes its square
 
 
 @lru_cache(maxsize=8192)
@@ -90,7 +87,7 @@ def by_parts(expr: sp.Basic, rewrite: Callable[[Any], sp.Basic] = without_cancel
 
 
 def _quotient(expr: sp.Expr) -> sp.Expr:
-    """With expm1(a x)/a, sin(a x)/a or (x - sin(x))/x^3 as one series, where its derivative cancels."""
+    """With expm1(a x)/a, x/sinh(x) or (x - sin(x))/x^3 as one series, where its derivative cancels."""
     factors = sp.Mul.make_args(expr)
     divisors = {each.base for each in factors if each.is_Pow and each.exp.is_negative}
     for choice in (each for each in factors if isinstance(each, IfSmall) and each.args[2].has(Polynomial)):
@@ -98,23 +95,16 @@ def _quotient(expr: sp.Expr) -> sp.Expr:
             rest = sp.Mul(*(each for each in factors if each is not choice))
             return IfSmall(*choice.args[:2], *(rest * each for each in choice.args[2:]))
     below = {each.base for each in factors if each.is_Pow and each.exp == -1 and not each.is_number}
+    above = {each for each in factors if not each.is_number}
     for factor in factors if below else ():
-        function = factor.args[2] if isinstance(factor, IfSmall) else factor
-        sign, function = function.as_coeff_Mul()
-        if type(function) in OVER_ARGUMENT and below.intersection(sp.Mul.make_args(u := function.args[0])):
-            rest = sp.Mul(sign, u, *(each for each in factors if each is not factor))
-            series = Polynomial(u, *OVER_ARGUMENT[type(function)])
-            return IfSmall(u, identities.SERIES_RADIUS, rest * series, expr)
+        is_divisor = factor.is_Pow and factor.exp == -1
+        base, power, opposite = (factor.base, -1, above) if is_divisor else (factor, 1, below)
+        sign, function = (base.args[2] if isinstance(base, IfSmall) else base).as_coeff_Mul()
+        if type(function) in OVER_ARGUMENT and opposite.intersection(sp.Mul.make_args(u := function.args[0])):
+            series = sign * u * Polynomial(u, *OVER_ARGUMENT[type(function)])
+            near = sp.Mul(series**power, *(each for each in factors if each is not factor))
+            return IfSmall(u, identities.SERIES_RADIUS, near, expr)
     return expr
-
-
-def is_mild(exponent: sp.Expr) -> bool:
-    return bool(exponent.is_Rational and abs(exponent) <= _MILD_POWER)
-
-
-def _is_close(a: sp.Expr, b: sp.Expr) -> bool:
-    """Whether two constants nearly cancel in a - b. This only chooses between equal formulas."""
-    return bool(a.is_number and b.is_number and abs(to_float(a - b)) < _CLOSE * abs(to_float(b)))
 
 
 def _near_one(expr: sp.Expr) -> sp.Expr | None:
@@ -133,8 +123,8 @@ def _near_one(expr: sp.Expr) -> sp.Expr | None:
 def _minus_one(value: sp.Expr) -> sp.Expr | None:
     """value - 1 in a form that is more accurate than the subtraction; None if there is none."""
     if value.is_number:
-        return value - 1 if _is_close(value, _ONE) else None
-    if value.is_Add and _is_close(value.as_coeff_Add()[0], _ONE):
+        return value - 1 if is_close(value, _ONE) else None
+    if value.is_Add and is_close(value.as_coeff_Add()[0], _ONE):
         return without_cancellation(value - 1)
     return _sum(value - 1) if (value - 1).is_Add else None
 
@@ -143,7 +133,7 @@ def _minus_one(value: sp.Expr) -> sp.Expr | None:
 def _sum(expr: sp.Add) -> sp.Expr | None:
     """The sum rewritten by the first rule that applies; None if its terms are not seen to cancel."""
     factors = [factor for term in expr.args for factor in sp.Mul.make_args(term) if not factor.is_number]
-    if len(expr.args) > _MOST_TERMS or expr.has(sp.oo, -sp.oo) or all(map(_is_monomial, factors)):
+    if len(expr.args) > MOST_TERMS or expr.has(sp.oo, -sp.oo) or all(map(_is_monomial, factors)):
         return None
     pairs = [expr.args, expr.args[::-1]] if len(expr.args) == 2 else []
     if (found := _first(_from_limit(*pair) for pair in pairs)) is not None:
@@ -188,13 +178,19 @@ def _is_monomial(factor: sp.Expr) -> bool:
 def _where_cancelling(expr: sp.Add, term: sp.Expr, near: sp.Expr) -> sp.Expr:
     """A choice of `near` where the sum is small beside `term`, and of the sum as typed elsewhere."""
     far = by_parts(expr)
-    return IfSmall(far, without_cancellation(term) * _EIGHTH, near, far)
+    return IfCancelling(far, without_cancellation(term) * _EIGHTH, near, far)
 
 
-def _where_smaller(expr: sp.Add, terms: Iterable[sp.Expr], near: sp.Expr) -> sp.Expr:
-    """A choice of `near` where its `terms` are small beside those as typed, and so is its error."""
-    new, old = (sp.Add(*map(Magnitude, each)) for each in (terms, map(without_cancellation, expr.args)))
-    return IfSmall(new, old * _EIGHTH, near, by_parts(expr))
+def _size(total: sp.Expr) -> sp.Expr:
+    """What the error of a multiplied-out sum is proportional to. Of two terms, the rules keep the digits."""
+    terms = total.args if total.is_Add and len(total.args) > 2 else [total]
+    return sp.Add(*(Magnitude(without_cancellation(each)) for each in terms))
+
+
+def _where_smaller(expr: sp.Add, size: sp.Expr, near: sp.Expr) -> sp.Expr:
+    """A choice of `near` where the `size` of its terms is small beside those as typed."""
+    typed = sp.Add(*(Magnitude(without_cancellation(each)) for each in expr.args))
+    return IfCancelling(size, typed * _EIGHTH, near, by_parts(expr))
 
 
 def _calls(term: sp.Expr, other: sp.Expr) -> Iterator[tuple[sp.Expr, sp.Expr, sp.Expr]]:
@@ -212,36 +208,12 @@ def _from_limit(term: sp.Expr, other: sp.Expr) -> sp.Expr | None:
             return without_cancellation(-other) * rule(without_cancellation(square.base.args[0]))
     for scale, call, limit in _calls(term, other):
         if rule := identities.MINUS_LIMIT.get((type(call), limit)):
-            return without_cancellation(scale) * rule(without_cancellation(call.args[0]))
+            return _quotient(without_cancellation(scale) * rule(without_cancellation(call.args[0])))
     return None
 
 
 def _ratio(a: sp.Expr, b: sp.Expr) -> sp.Expr:
     return -_ONE if a == -b else a / b  # SymPy multiplies a sign into a sum, and then misses that it divides
-
-
-def _multiplied_out(factors: Iterable[sp.Expr]) -> list[sp.Expr] | None:
-    """The terms of a product of sums. The sums' own terms stay whole, since x - y may be exact in them."""
-    sums: list[tuple[sp.Expr, ...]] = []
-    for factor in (part for each in factors for part in sp.Mul.make_args(each)):
-        base, power = factor.as_base_exp()
-        is_power = base.is_Add and power.is_Integer and 0 < power <= _MILD_POWER
-        sums += [base.args] * int(power) if is_power else [(factor,)]
-    return None if prod(map(len, sums)) > _MOST_TERMS else [sp.Mul(*each) for each in product(*sums)]
-
-
-def _collected(products: Iterable[Iterable[sp.Expr]]) -> sp.Expr | None:
-    """A sum of products, multiplied out; None if no terms cancel in it."""
-    multiples: dict[sp.Expr, list[sp.Expr]] = defaultdict(list)
-    for factors in products:
-        if (terms := _multiplied_out(factors)) is None:
-            return None
-        for multiple, rest in (part.as_coeff_Mul() for term in terms for part in sp.Add.make_args(term)):
-            multiples[rest].append(multiple)
-    for first, *others in multiples.values():
-        if others and _is_close(-sp.Add(*others), first):
-            return sp.Add(*(sp.Add(*each) * key for key, each in multiples.items()))
-    return None
 
 
 def _over_one_denominator(expr: sp.Add) -> sp.Expr | None:
@@ -251,29 +223,35 @@ def _over_one_denominator(expr: sp.Add) -> sp.Expr | None:
         if factor.is_Pow and factor.exp.is_Integer and factor.exp < 0:
             powers[factor.base] = max(powers.get(factor.base, 0), -factor.exp)
     below = [base**power for base, power in powers.items()]
-    if (found := _collected([sp.Mul(term, *below)] for term in expr.args)) is None:
+    if (found := collected([sp.Mul(term, *below)] for term in expr.args)) is None:
         return None
     denominator = sp.Mul(*map(without_cancellation, below))
-    near, terms = without_cancellation(found) / denominator, sp.Add.make_args(found)
-    if len(terms) <= 2:
+    near, count = without_cancellation(found) / denominator, len(sp.Add.make_args(found))
+    if count + sum(powers.values()) <= 2 or found == 0:  # Neither this form nor its derivative cancels.
         return near
-    return _where_smaller(
-        expr, [sp.Add(*(Magnitude(without_cancellation(x)) for x in terms)) / denominator], near
-    )
+    size = _size(found) / denominator
+    if not denominator.atoms(sp.Function) and all(is_mild(each.exp) for each in denominator.atoms(sp.Pow)):
+        # Any other is kept within range, in logs. This one may be 0 or infinite where no term's own is.
+        size = IfSmall(denominator + 1 / denominator, _LARGEST_DIVISOR, size, sp.oo) if below else size
+    return _where_smaller(expr, size, near)
 
 
 def _of_functions(expr: sp.Add, term: sp.Expr, other: sp.Expr) -> sp.Expr | None:
     """The rule for k f(a) - k f(b), and for k log(a) minus any other term."""
     for scale, call, twin in _calls(term, other):
         kind, a = type(call), call.args[0]
+        if kind is sp.log and isinstance(a, sp.cosh) and a.args[0] in (twin, -twin):
+            return without_cancellation(scale) * _log((1 + sp.exp(-2 * twin)) / 2)
         if kind is sp.log:
             inner = twin.args[0] if isinstance(twin, sp.log) else sp.exp(twin)
             excess = _minus_one(a / inner) if inner.is_Rational and inner > 0 else None
-            if excess is None and (found := _collected([[a], [-inner]])) is not None:
-                excess = without_cancellation(found) / without_cancellation(inner)
+            size = excess
+            if excess is None and (found := collected([[a], [-inner]])) is not None:
+                below = without_cancellation(inner)
+                excess, size = without_cancellation(found) / below, _size(found) / below
             if excess is not None:
                 near = without_cancellation(scale) * log1p(excess, evaluate=False)
-                return IfSmall(excess, _HALF, near, by_parts(expr))
+                return IfCancelling(size, _HALF, near, by_parts(expr))
         if kind not in DIFFERENCES:
             continue
         if isinstance(-twin, kind) and kind(-_ANY) == -kind(_ANY):
@@ -316,7 +294,7 @@ def _from_ratio(expr: sp.Add, term: sp.Expr, other: sp.Expr) -> sp.Expr | None:
     exponent += logarithm + sp.Add(*logs)  # NaN for a negative base, so that the typed formula serves
     if other.is_number:
         return IfSmall(exponent, _LARGEST_EXPONENT, scale * Expm1(exponent), expr)
-    return IfSmall(exponent, _ONE, scale * Expm1(exponent), by_parts(expr))
+    return IfCancelling(exponent, _ONE, scale * Expm1(exponent), by_parts(expr))
 
 
 def _root_minus_one(ratio: sp.Expr) -> sp.Expr | None:
@@ -325,7 +303,7 @@ def _root_minus_one(ratio: sp.Expr) -> sp.Expr | None:
     k = lcm(*(power.q for _, power in factors))
     # An even power would hide a sign that keeps the terms from ever cancelling.
     are_roots = all(power.q > 1 or base.is_number for base, power in factors)
-    if not 1 < k <= _MILD_POWER or (are_roots and ratio.as_coeff_Mul()[0] < 0):
+    if not 1 < k <= MILD_POWER or (are_roots and ratio.as_coeff_Mul()[0] < 0):
         return None
     cleared = sp.Mul(*(base ** (power * k) for base, power in factors))
     if (excess := _minus_one(cleared)) is None:
@@ -343,10 +321,10 @@ def _log_of_product(ratio: sp.Expr, is_alone: bool) -> sp.Expr | None:
     factors = [each.as_base_exp() for each in sp.Mul.make_args(ratio) if not each.is_number]
     if is_alone and [power for _, power in factors] == [1]:
         return None
-    for limits in islice(product(*(_limits(base) for base, _ in factors)), _MOST_TERMS):
+    for limits in islice(product(*(_limits(base) for base, _ in factors)), MOST_TERMS):
         pairs = list(zip(factors, limits, strict=True))
         whole = constant * sp.Mul(*(limit**power for (_, power), limit in pairs))
-        if _is_close(whole, _ONE):
+        if is_close(whole, _ONE):
             return sp.log(whole) + sp.Add(*(power * _log(base / limit) for (base, power), limit in pairs))
     return None
 
@@ -366,7 +344,7 @@ def _regrouped(expr: sp.Add) -> sp.Expr | None:
     for term in expr.args:
         against = _ONE if (term.as_coeff_Mul()[0] < 0) == is_positive else -_ONE
         limits.append(sp.Mul(*(_limit(factor, against) for factor in sp.Mul.make_args(term))))
-    if tuple(limits) == expr.args or (found := _collected([each] for each in limits)) is None:
+    if tuple(limits) == expr.args or (found := collected([each] for each in limits)) is None:
         return None
     rests = []
     for term, limit in zip(expr.args, limits, strict=True):
@@ -374,8 +352,8 @@ def _regrouped(expr: sp.Add) -> sp.Expr | None:
         scale = sp.Mul(*(each for each in sp.Mul.make_args(term) if _limit(each, _ONE) == each))
         if varying != 1:
             rests.append(without_cancellation(scale) * without_cancellation(varying - _ratio(limit, scale)))
-    terms = [*map(without_cancellation, sp.Add.make_args(found)), *rests]
-    return _where_smaller(expr, terms, sp.Add(without_cancellation(found), *rests))
+    size = sp.Add(_size(found), *map(Magnitude, rests))
+    return _where_smaller(expr, size, sp.Add(without_cancellation(found), *rests))
 
 
 def _in_pairs(expr: sp.Add) -> sp.Expr | None:

@@ -11,7 +11,7 @@ from math import factorial
 import sympy as sp
 from sympy.codegen.cfunctions import expm1, log1p
 
-from symbcpd.symbolic.floats.operations import IfSmall, Magnitude
+from symbcpd.symbolic.floats.operations import IfNegative, IfSmall, Magnitude
 from symbcpd.symbolic.floats.series import Polynomial
 
 SERIES_RADIUS = sp.Rational(1, 1024)
@@ -49,6 +49,13 @@ def _erf_difference(a: sp.Expr, b: sp.Expr, step: sp.Expr) -> sp.Expr:
     heights = (sp.exp(-((middle + way * step / sp.sqrt(12)) ** 2)) for way in (1, -1))
     narrow = step * sp.Add(*heights) / sp.sqrt(sp.pi)
     return IfSmall(step * sp.sqrt(1 + middle**2), SERIES_RADIUS, narrow, wide)
+
+
+def _tanh_difference(a: sp.Expr, b: sp.Expr, step: sp.Expr) -> sp.Expr:
+    """tanh(a) - tanh(b). Over a long step it is by complements, since the quotient's logs would cancel."""
+    side = IfNegative(a + b, -1)
+    wide = 2 * side * (1 / (1 + sp.exp(2 * side * b)) - 1 / (1 + sp.exp(2 * side * a)))
+    return IfSmall(step, 1, sp.sinh(step) / (sp.cosh(a) * sp.cosh(b)), wide)
 
 
 MINUS_LIMIT: dict[tuple[type, sp.Expr], Callable[[sp.Expr], sp.Expr]] = {
@@ -94,7 +101,7 @@ DIFFERENCES: dict[type, Callable[[sp.Expr, sp.Expr, sp.Expr], sp.Expr]] = {
     sp.cos: lambda a, b, step: -2 * sp.sin((a + b) / 2) * sp.sin(step / 2),
     sp.sinh: lambda a, b, step: 2 * sp.cosh((a + b) / 2) * sp.sinh(step / 2),
     sp.cosh: lambda a, b, step: 2 * sp.sinh((a + b) / 2) * sp.sinh(step / 2),
-    sp.tanh: lambda a, b, step: sp.sinh(step) / (sp.cosh(a) * sp.cosh(b)),
+    sp.tanh: _tanh_difference,
     sp.atan: lambda a, b, step: sp.atan2(step, 1 + a * b, evaluate=False),
     sp.erf: _erf_difference,
     sp.erfc: lambda a, b, step: -_erf_difference(a, b, step),

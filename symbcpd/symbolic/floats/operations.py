@@ -38,6 +38,13 @@ class IfSmall(sp.Function):
         return IfSmall(*self.args[:2], *(branch.diff(symbol) for branch in self.args[2:]))
 
 
+class IfCancelling(IfSmall):
+    """An `IfSmall` whose `far` is a sum as typed, and whose `near` serves where its terms cancel.
+
+    They do not cancel in the derivative in a variable that occurs only once, so `far` gives that everywhere.
+    """
+
+
 class IfNegative(sp.Function):
     """`value` where x < 0, and else 1. SymPy would take a Piecewise apart inside a condition."""
 

@@ -14,6 +14,7 @@ from symbcpd.symbolic.functions import FUNCTIONS
 _TERMS = 24
 _BITS = 256
 _NEGLIGIBLE = 2.0**-56
+_REMAINDER = 2.0**-44  # for a bound that balls overestimate
 _RADII = [sp.Rational(1, 2**power) for power in range(2, 200)]
 _SMALL = sp.Dummy("u", real=True)
 _FUNCTIONS = {name: entry.series for name, entry in FUNCTIONS.items() if entry.series}
@@ -99,27 +100,40 @@ def _in_one_variable(expr: sp.Expr) -> Iterator[tuple[sp.Expr, sp.Expr]]:
 
 def _expanded(expr: sp.Add) -> TaylorPolynomial | None:
     """The sum's Taylor polynomial at 0, with its radius of accuracy; None if no leading term cancels."""
-    with precision(_BITS):
-        cap, ctx.cap = ctx.cap, _TERMS
-        try:
-            terms = [_series(term) for term in expr.args]
-            total = reduce(add, terms).coeffs()
-        except (KeyError, ValueError, ZeroDivisionError):  # not analytic at 0
-            return None
-        finally:
-            ctx.cap = cap
+    if (found := _coefficients([expr, *expr.args], arb(0))) is None:
+        return None
+    total, *terms = found
     order = _order(total)
-    lost = order - min(_order(term.coeffs()) for term in terms)
+    lost = order - min(map(_order, terms))
     if lost <= 0 or order > _TERMS // 3 or not all(each.is_finite() for each in total):
         return None
     coefficients = [0.0 if each.contains(0) else float(each) for each in total[order:]]
     for radius in _RADII:
         sizes = [abs(each / coefficients[0]) * float(radius) ** at for at, each in enumerate(coefficients)]
         needed = max(at for at, size in enumerate(sizes) if size > _NEGLIGIBLE) + 1
-        if needed <= _TERMS - order - 4 and sum(sizes) < 2:
+        if needed > _TERMS - order - 4 or sum(sizes) >= 2:
+            continue
+        # Lagrange's remainder sees what is negligible at 0 and not nearby, such as exp(1000 x - 200).
+        around = _coefficients([expr], arb(0, float(radius)))
+        if around and abs(around[0][-1]) * arb(float(radius)) ** (_TERMS - 1 - order) < _REMAINDER * abs(
+            total[order]
+        ):
             polynomial = Polynomial(_SMALL, *map(sp.Rational, coefficients[:needed]))
             return TaylorPolynomial(_SMALL**order * polynomial, _SMALL, radius, lost)
     return None
+
+
+def _coefficients(formulas: list[sp.Expr], origin: arb) -> list[list[arb]] | None:
+    """Each one's Taylor coefficients at any point of a ball; None if it is not analytic there."""
+    with precision(_BITS):
+        cap, ctx.cap = ctx.cap, _TERMS
+        try:
+            found = [_series(each, origin).coeffs() for each in formulas]
+        except (KeyError, ValueError, ZeroDivisionError):
+            return None
+        finally:
+            ctx.cap = cap
+    return [each + [arb(0)] * (_TERMS - len(each)) for each in found]
 
 
 def _order(coefficients: list[arb]) -> int:
@@ -127,17 +141,18 @@ def _order(coefficients: list[arb]) -> int:
     return next((at for at, each in enumerate(coefficients) if not each.contains(0)), _TERMS)
 
 
-def _series(expr: sp.Expr) -> arb_series:
+def _series(expr: sp.Expr, origin: arb) -> arb_series:
     if expr == _SMALL:
-        return arb_series([0, 1])
+        return arb_series([origin, 1])
     if expr.is_Rational:
         return arb_series([arb(expr.p) / expr.q])
     if expr in (sp.pi, sp.E):
         return arb_series([arb.pi() if expr is sp.pi else arb.const_e()])
+    parts = [_series(each, origin) for each in expr.args]
     if expr.is_Add or expr.is_Mul:
-        return reduce(add if expr.is_Add else mul, map(_series, expr.args))
+        return reduce(add if expr.is_Add else mul, parts)
     if expr.is_Pow and expr.exp.is_Integer and 0 < expr.exp <= _TERMS:
-        return reduce(mul, [_series(expr.base)] * int(expr.exp))
+        return reduce(mul, parts[:1] * int(expr.exp))
     if expr.is_Pow:
-        return (_series(expr.exp) * _series(expr.base).log()).exp()
-    return _FUNCTIONS[type(expr).__name__](*map(_series, expr.args))
+        return (parts[1] * parts[0].log()).exp()
+    return _FUNCTIONS[type(expr).__name__](*parts)

@@ -13,7 +13,8 @@ from sympy.codegen.cfunctions import expm1, log1p
 from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.constants import Delicate
 from symbcpd.symbolic.floats import operations as ops
-from symbcpd.symbolic.floats.cancellation import by_parts, is_mild, without_cancellation
+from symbcpd.symbolic.floats.cancellation import by_parts, without_cancellation
+from symbcpd.symbolic.floats.expansion import is_mild
 from symbcpd.symbolic.floats.identities import AS_GAMMAS, Expm1, with_paired_gammas
 from symbcpd.symbolic.floats.operations import Final, Held, IfNegative, IfSmall, Magnitude, log_of, log_sum
 from symbcpd.symbolic.functions import STEEP, entry_of

@@ -248,3 +248,18 @@ def test_a_rule_is_not_applied_where_its_own_terms_cancel_more(formula, points):
     symbols, expr = sp.symbols("x y z"), sp.sympify(formula)
     right = [sp.lambdify(symbols, expr, "mpmath")(*map(mp.mpf, each)) for each in points]
     close(sc.lambdify(symbols, expr)(*np.transpose(points)), right)
+
+
+@pytest.mark.parametrize(
+    ("formula", "points"),
+    [
+        ("log(cosh(x)) - x", [-800, -1, 1e-9, 0.3, 20, 50]),
+        pytest.param("x*coth(x) - x", [-1e-9, 1e-12, 5e-4, 0.3, 30], marks=slow),
+        pytest.param("x/(1 - exp(-x))", [-1e-9, 1e-12, 5e-4, 0.3, 30], marks=slow),
+    ],
+)
+def test_a_derivative_near_a_limit(formula, points):
+    x, expr = sp.Symbol("x"), sp.sympify(formula)
+    function, right = sc.lambdify([x], expr), sp.lambdify([x], [expr, expr.diff(x)], "mpmath")
+    found = [function(np.array(points)), function.jacobian(np.array(points)).ravel()]
+    close(np.transpose(found), [right(mp.mpf(each)) for each in points])
