@@ -290,9 +290,8 @@ def _log1p_of_squares(terms: Sequence[sp.Expr], divisor: sp.Expr, let: Let) -> s
     squares = let(sp.Add(*(each**2 for each in terms)))
     unit = let(Unit(sp.Add(*map(Magnitude, terms))))
     scaled = let(sp.Add(*(Ratio(each, unit) ** 2 for each in terms)))
-    log_squares = let(
-        either(sp.log(squares), sp.Lt(squares, sp.oo, evaluate=False), sp.log(scaled) + 2 * sp.log(unit))
-    )
+    is_in_range = sp.Lt(squares, 2**900, evaluate=False)  # and so is 1 / squares: JAX has no subnormals
+    log_squares = let(either(sp.log(squares), is_in_range, sp.log(scaled) + 2 * sp.log(unit)))
     far = LogAddExp(0, log_squares - sp.log(divisor))
     return let(either(log1p(squares / divisor), sp.Lt(squares, divisor, evaluate=False), far))
 
