@@ -120,7 +120,9 @@ TYPED = {
     "Density inverse-gamma": like(
         "InverseGamma", "Density({1}^{0}*x^(-{0} - 1)*exp(-{1}/x)/gamma({0}), x, 0, oo)"
     ),
-    "Normalised beta": like("Beta", "Normalised(x^({0} - 1)*(1 - x)^({1} - 1), x, 0, 1)"),
+    "Density beta": like(
+        "Beta", "Density(x^({0} - 1)*(1 - x)^({1} - 1)*gamma({0} + {1})/(gamma({0})*gamma({1})), x, 0, 1)"
+    ),
     "Normalised quartic": Typed(
         "Normalised(exp(-{0}*x^4), x)", lambda x, a: log(2) + log(a) / 4 - lgamma(0.25) - a * x**4, _quartic
     ),
