@@ -25,10 +25,11 @@ exp(U)/(exp(U) + exp(V)); exp(-(U - V)^2/(2*W^2))/W; exp(-(U/V)^K); K*(U/V)^W*ex
 (U - V)^2; (U - K)^3; U^2; U*V; U; 1/U; U/(U + V); 1/(1 + U); (U - V)/(U + V); U/(1 + U^2); 1/(U - V)
 sqrt(U); sqrt(U^2 + V^2); sqrt(1 + U); sin(U); cos(U); sin(U)^2; sin(U)/U; atan(U); cosh(U); sinh(U)
 log(cosh(U)); U*coth(U); (1 - exp(-U))^K; exp(-exp(-U)); exp(-U)*cos(V); loggamma(U); K^U
-(exp(U) - 1)/U; U^K/(V^K + U^K); log(U/V); (U - V)*(U - W); exp(-U)*(1 + U)
+(exp(U) - 1)/U; U^K/(V^K + U^K); log(U/V); (U - V)*(U - W); exp(-U)*(1 + U); log(1 - exp(-U))
 """
 TERMS = TERMS.strip().replace("\n", "; ").split("; ")
 ARGUMENTS = ["x"] * 5 + ["y"] * 3 + ["z", "z", "2*x", "x*y", "x/y", "x - y", "x + y", "x - 1", "x + 1", "-x"]
+ARGUMENTS += ["x^2", "y^2 + 1", "x + 1/1000"]  # of a known sign, or a constant apart
 WEIGHTS = ["1, -1"] * 6 + ["1, 1", "1, 1, -2", "3/10, 7/10, -1", "1, -1, 1", "z, 1 - z", "z, -z", "1, -y"]
 WEIGHTS += ["1, -1, -1, 1", "1/2, 1/2", "2, -1", "1", "-1", "1, -1, 2, -1, -1"]
 OUTER = ["F"] * 8 + ["log(F)", "log(F)", "1 - (F)", "(F)/x", "(F)^2", "sqrt(F)", "exp(F)", "1/(F)", "(F)^y"]
@@ -125,7 +126,7 @@ def reference(expr, at):
     with mp.workdps(160):
         try:
             value, size = visit(expr)
-        except (ArithmeticError, ValueError):
+        except (ArithmeticError, TypeError, ValueError):
             return None
         return (float(value), float(size / 2**53)) if abs(value) < 1e300 else None
 
@@ -157,13 +158,14 @@ def by_lambdify(expr, points):
 def by_model(expr, points):
     """The formula as a rate, whose log is the log-likelihood of a wait of 0. Inputs have no gradient."""
     rate = {"parents": ["x"], "cpd": f"Exponential({expr})"}
+    points[:] = [at for at in points if (right := reference(expr, at))[0] > 1e6 * right[1]]
     found, log = np.full((3, len(points)), np.nan), sp.log(expr, evaluate=False)
     for k, (x, y, z) in enumerate(points):
-        if (right := reference(expr, (x, y, z))) and right[0] > 1e6 * right[1]:
+        try:
             network, data = model({"y": y, "z": z}, x={"input": True}, T=rate), {"x": [x], "T": [0.0]}
             gradient = network.gradient(data, backend="numpy")
             found[:, k] = network.loglik(data, backend="numpy"), gradient["y"], gradient["z"]
-        else:
+        except sc.LimitError:  # too many digits for the exact check of the parameters
             points[k] = None
     yield from zip([log, *(slope(log, each) for each in VARIABLES[1:])], found, strict=True)
 

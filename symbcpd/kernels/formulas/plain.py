@@ -156,8 +156,9 @@ class _PlainDifferentiator(Differentiator):
         return fold("add", terms)
 
     def choose(self, choice: sp.Expr, then: sp.Expr, otherwise: sp.Expr) -> sp.Expr:
-        if (indicator := self._reducer(choice.func(*choice.args[:-2], 1, 0))).is_Number:
-            return then if indicator else otherwise
+        mark = Apply("neg", _ZERO)  # Between two numbers, an `IfSmall` of constants would count as its `far`.
+        if (indicator := self._reducer(choice.func(*choice.args[:-2], mark, 0))) in (mark, 0, _ZERO):
+            return then if indicator == mark else otherwise
         condition = indicator.operands[0]
         assert kind_of(condition) == "truth"
         return Apply("where", condition, self._real(then), self._real(otherwise))

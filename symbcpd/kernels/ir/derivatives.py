@@ -173,14 +173,18 @@ def _links(expr: sp.Expr, moves: Callable[[sp.Expr], object]) -> list[Link]:
 
 
 def _links_of_share(product: sp.Mul) -> list[Link]:
-    """For k n / (n + r), the links to k, n and r. The quotient rule would cancel where r is small."""
+    """For k (n / (n + r))^p, the links to k, n and r. The quotient rule would cancel where r is small."""
     factors = set(product.args)
-    for divisor in (each for each in product.args if each.is_Pow and each.exp == -1 and each.base.is_Add):
+    powers = (each for each in product.args if each.is_Pow and each.exp.is_Integer and each.base.is_Add)
+    for divisor in (each for each in powers if each.exp < 0):
+        p, inverse = -divisor.exp, 1 / divisor.base
         for n in divisor.base.args:
-            if not n.is_number and factors.issuperset(own := sp.Mul.make_args(n)):
+            hides_root = p > 1 and not all(each.exp.is_Integer for each in n.atoms(sp.Pow))  # steep at 0
+            if not (n.is_number or hides_root) and factors.issuperset(own := sp.Mul.make_args(n**p)):
                 k = sp.Mul(*(each for each in product.args if each not in (divisor, *own)))
                 r = sp.Add(*(each for each in divisor.base.args if each is not n))
-                return [(k, n * divisor), (n, k * r * divisor**2), (r, -product * divisor)]
+                in_n = sp.Mul(p, k, r, n ** (p - 1), divisor, inverse)
+                return [(k, n**p * divisor), (n, in_n), (r, -p * product * inverse)]
     return []
 
 

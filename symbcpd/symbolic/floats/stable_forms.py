@@ -188,6 +188,9 @@ def _split(expr: sp.Expr, positive: bool) -> Split:
 
 
 def _split_choice(size: sp.Expr, limit: sp.Expr, near: Split, far: Split) -> Split:
+    """The two halves must take the same branch, but one that is constant would count as its `far`."""
+    if size.is_number and limit.is_number:
+        return near if abs(to_float(size)) < abs(to_float(limit)) else far
     return IfSmall(size, limit, near[0], far[0]), IfSmall(size, limit, near[1], far[1])
 
 
