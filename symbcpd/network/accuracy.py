@@ -14,6 +14,7 @@ from symbcpd.network.distributions.base import BOUND, Density, Distribution, Fam
 from symbcpd.network.distributions.families.regrouping import as_poisson_masses, log_of_formula
 from symbcpd.network.distributions.gaussians import GaussianVector
 from symbcpd.network.distributions.mixtures import Mixture
+from symbcpd.network.distributions.normalised import Normalised
 from symbcpd.network.distributions.record import SPREAD, Condition, Support
 from symbcpd.network.distributions.vectors import Composition, MultivariateT
 from symbcpd.symbolic.floats.error_bounds import Amplification, amplifications
@@ -82,6 +83,8 @@ def _amplifications(distribution: Distribution, data: frozenset[sp.Symbol]) -> l
     found = []
     for subject, formula, unit, support in _arguments(distribution):
         own: list[sp.Expr] = [*amplifications(formula, data | {BOUND}, unit)]
+        if isinstance(distribution, Normalised):  # What its parents' rounding does to the constant cancels.
+            own = [x if x.has(BOUND) else Amplification(*x.args[:2], 0, x.args[3]) for x in own]
         if support is not None:  # it matters only inside
             lo, hi = map(stable, support[:2])
             own = [IfLess(lo, BOUND, IfLess(BOUND, hi, each, 0), 0) for each in (*own, *_in_logs(formula))]
@@ -90,24 +93,29 @@ def _amplifications(distribution: Distribution, data: frozenset[sp.Symbol]) -> l
 
 
 def _in_logs(density: sp.Expr) -> Iterator[sp.Expr]:
-    """How far the large terms that gamma and Bessel functions bring to its log cancel, if past 9 digits.
+    """How far the large terms of its log cancel, if past 9 digits. Gamma and Bessel functions bring such
+    terms, and so does a constant that is an exponential.
 
     Counts in the thousands lose a few digits so, which is not worth a rerun.
     """
-    if density.has(*AS_GAMMAS, sp.besseli, sp.besselk) and not density.has(Total):
+    constants = (each for each in sp.Mul.make_args(density) if each.free_symbols and not each.has(BOUND))
+    is_scaled = any(isinstance(each, sp.exp) or (each.is_Pow and each.exp.free_symbols) for each in constants)
+    # An integral that varies checks the same terms itself.
+    if (is_scaled or density.has(*AS_GAMMAS, sp.besseli, sp.besselk)) and not density.has(Total):
         log = log_of_formula(density)
         has_large_terms = any(each.free_symbols for each in log.atoms(LogGamma, LogBesselI, LogBesselK))
-        if has_large_terms and not as_poisson_masses(density):
-            found = Amplification(_size_of_terms(log), Magnitude(log) + 1, 0, 1)
+        if (is_scaled or has_large_terms) and not as_poisson_masses(density):
+            found = Amplification(size_of_terms(log), Magnitude(log) + 1, 0, 1)
             yield IfLess(found, 2**53 // 10**LEAST_DIGITS, 0, found)
 
 
-def _size_of_terms(total: sp.Expr) -> sp.Expr:
+def size_of_terms(total: sp.Expr) -> sp.Expr:
+    """The sum of the sizes of its terms, to which its rounding error is proportional."""
     factor, rest = total.as_coeff_Mul()
     if rest.is_Add:
-        return abs(factor) * sp.Add(*map(_size_of_terms, rest.args))
+        return abs(factor) * sp.Add(*map(size_of_terms, rest.args))
     if isinstance(rest, IfSmall):
-        return abs(factor) * IfSmall(*rest.args[:2], *map(_size_of_terms, rest.args[2:]))
+        return abs(factor) * IfSmall(*rest.args[:2], *map(size_of_terms, rest.args[2:]))
     return _ZERO if total.is_number else Magnitude(total)
 
 

@@ -16,7 +16,9 @@ from flint import arb, ctx
 from symbcpd.errors import LimitError
 from symbcpd.symbolic.balls import precision, to_mpf
 from symbcpd.symbolic.floats.operations import either
-from symbcpd.symbolic.jumps import moving_jumps
+from symbcpd.symbolic.floats.stable_forms import is_steep
+from symbcpd.symbolic.functions import IfLess
+from symbcpd.symbolic.leibniz import boundary_terms, hidden_jumps
 from symbcpd.symbolic.numbers import substitute, symbolic
 
 VARIABLE = sp.Dummy("u", real=True, dummy_index=2)
@@ -24,7 +26,7 @@ _PAST_FLOATS, _MOST_BITS = 1150, 4200  # at the first, a ball around 0 rounds to
 _SECONDS = 20.0
 NO_TOTAL = (
     "Its normalising constant is not a number where the integral or sum diverges, where the formula is "
-    "negative, or where a peak is too narrow for floats to resolve so far from 0."
+    "negative, or where floats cannot give it to 9 digits."
 )
 
 
@@ -55,7 +57,7 @@ class Total(sp.Function):
         formula, lo, hi, is_sum, _ = self.integrand
         taken = {str(each) for each in self.free_symbols}
         x = sp.Symbol(next(name for count in range(1, 99) if (name := "u" * count) not in taken))
-        body = substitute(self.filled(weight * formula), {VARIABLE: x})
+        body = substitute(self.filled(sp.Add(*products(formula, weight))), {VARIABLE: x})
         return (sp.Sum if is_sum else sp.Integral)(body, (x, self.filled(lo), self.filled(hi)))
 
     @property
@@ -122,15 +124,13 @@ class LogTotal(Total):
         )
         score = sp.Add(*(each.diff(symbol) for each in logs))
         found = _call(Average, self.integrand._replace(weight=score), self.args) if score != 0 else sp.S.Zero
-        for end, side in ((lo, -1), (hi, 1)) if not is_sum else ():
-            if end.has(symbol):
-                height = self.filled(end.diff(symbol) * substitute(formula, {VARIABLE: end}))
-                found += side * height * sp.exp(-self)
-        for jump in moving_jumps(formula, VARIABLE, symbol) if not is_sum else ():
-            is_inside = sp.And(
-                jump.exists, *(sp.Lt(*x, evaluate=False) for x in ((lo, jump.place), (jump.place, hi)))
-            )
-            found += either(self.filled(jump.rate) * sp.exp(-self), self.filled(is_inside), sp.S.Zero)
+        if is_sum:
+            return found
+        for term, counts in boundary_terms(formula, VARIABLE, lo, hi, symbol):
+            found += either(self.filled(term) * sp.exp(-self), self.filled(counts), sp.S.Zero)
+        for part in hidden_jumps(formula, VARIABLE, symbol):  # This mean is infinite if the part has a zero.
+            mean = _call(Average, self.integrand._replace(weight=part**-2), self.args)
+            found += IfLess(mean, sp.oo, 0, sp.nan)
         return found
 
 
@@ -143,6 +143,19 @@ class Average(Total):
 
     def _ball(self) -> arb:
         return self._enclosed(self.integrand.weight) / self._enclosed()
+
+
+def products(formula: sp.Expr, weight: sp.Expr) -> list[sp.Expr]:
+    """The terms of their product. A score's term that is over a factor of the formula cancels it."""
+    factors = {each.as_base_exp()[0] for each in sp.Mul.make_args(formula)}
+
+    def stands_alone(term: sp.Expr) -> bool:
+        return is_steep(term) or any(
+            1 / each in sp.Mul.make_args(term) for each in factors if each.is_Function
+        )
+
+    alone, others = sp.sift(sp.Add.make_args(weight), stands_alone, binary=True)
+    return [formula * each for each in (*alone, sp.Add(*others)) if each != 0]
 
 
 def log_total(formula: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr, is_sum: bool) -> sp.Expr:

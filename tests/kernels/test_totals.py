@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import sympy as sp
 from numpy.testing import assert_allclose
-from scipy import special
+from scipy import special, stats
 
 import symbcpd as sc
 from symbcpd.kernels.callables import vectorise
@@ -94,12 +94,17 @@ def test_a_total_and_its_derivatives(formula, lo, hi, is_sum, values, total):
         ("exp(U*x^6/10^9 - x^4), x", 1),  # it diverges, far out
         ("Mass(1/(1 + k + U*log(1 + k)), k)", 1),
         ("Mass(2^(-k^1.1) + exp(-(k - U)^2), k)", 2e16),
+        ("Mass(0.5^k/factorial(k)^U, k)", -1e-4),  # it diverges past the largest float
+        ("exp(-x^4 - x) + exp(-(log(x) - U)^4)/x, x, 0, oo", 800),
+        ("exp(-x^4 - x) + exp(-(log(x) - U)^4)/x, x, 0, oo", -720),
+        ("Mass(exp(U*k - k^2), k)", 2e7),  # its log has too few digits left
+        ("exp(sin(x)), x, 1 - U, 1 + U", 1e-10),
         ("(U - x^2)*exp(-x^4 - x), x", 1),
     ],
 )
 def test_a_constant_that_floats_cannot_give_is_an_error(formula, u):
     with pytest.raises(sc.ModelError, match="normalising constant"):
-        under_input(formula).loglik({"U": [u], "Y": [0]})
+        under_input(formula).loglik({"U": [u], "Y": [1]})
 
 
 @slow
@@ -110,6 +115,53 @@ def test_what_cannot_be_computed_is_refused(tmp_path):
         under_input("besselj(0, U*x)^2*exp(-x^4), x").loglik({"U": [1], "Y": [0]})
     with pytest.raises(sc.LimitError, match="jumps at places"):
         log_total(sp.Piecewise((1, sp.sin(x) < a), (2, True)), x, sp.S(0), sp.S(9), False).diff(a)
+
+
+@slow
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "Piecewise((3, x <= a), (1, True)), x, a, oo",
+        "Piecewise((0, x <= a), (1, x < a + 1), (2, True)), x, a, a + 1",
+        "Piecewise((3, x/a < 1), (1, True))*Piecewise((1, x < a), (5, True)), x",
+        "Max(0, 1 - (x - a)^2), x",
+    ],
+)
+def test_the_gradient_at_jumps_that_meet(formula):
+    network, step = model({"a": 0.3}, Y={"cpd": f"Normalised(exp(x - x^4)*{formula})"}), 1e-5
+    up, down = (network.with_parameters(a=0.3 + each).loglik({"Y": [1]}) for each in (step, -step))
+    assert network.gradient({"Y": [1]})["a"] == pytest.approx((up - down) / (2 * step), rel=1e-7)
+
+
+@slow
+def test_a_jump_without_a_comparison_gives_no_wrong_gradient():
+    network = model({"a": 0.3}, Y={"cpd": "Normalised(exp(x - x^4)*(2 + Abs(x - a)/(x - a)), x)"})
+    with pytest.raises(sc.ModelError, match="no derivative"):
+        network.gradient({"Y": [1]})
+
+
+@pytest.mark.parametrize(
+    "cpd",
+    [
+        "Density(sqrt(b/pi)*exp(a*x - b*x^2)*exp(-a^2/(4*b)), x)",
+        pytest.param("Normalised(exp(a*x - b*x^2), x)", marks=slow),
+        pytest.param("Normalised(Mass(exp(a*k - b*k^2), k))", marks=slow),
+    ],
+)
+def test_a_constant_that_cancels_the_rest_of_the_log_density(cpd):
+    found = model({"a": 6e6, "b": 0.3}, Y={"cpd": cpd}).loglik({"Y": [1e7]})
+    assert found == pytest.approx(np.log(0.3 / np.pi) / 2, abs=1e-12)
+
+
+@slow
+def test_a_truncated_beta_binomial_near_its_binomial_limit():
+    network = model(
+        U={"input": True}, Y={"parents": ["U"], "cpd": "Truncated(BetaBinomial(10, U, 3*U), 1, 5)"}
+    )
+    masses = stats.binom(10, 0.25).pmf(range(1, 6))
+    assert network.loglik({"U": [1e12], "Y": [3]}) == pytest.approx(
+        np.log(masses[2] / masses.sum()), abs=1e-10
+    )
 
 
 @slow

@@ -52,7 +52,8 @@ def outcomes(peak, background, points, seed):
         10 ** rng.uniform(-6, 2, points),
     )
     found = vectorise([m, s, w], [total, total.diff(w), total.diff(m)])(place, width, weight)
-    errors = [found[:, 0] - np.log1p(weight), found[:, 1] * (1 + weight) - 1, found[:, 2] * width]
+    spread = width if formula.has(s) else np.sqrt(place)
+    errors = [found[:, 0] - np.log1p(weight), found[:, 1] * (1 + weight) - 1, found[:, 2] * spread]
     is_wrong = (np.abs(errors) > 1e-7).any(axis=0)
     is_ordinary = (place < 1e4) & (width > 1e-3 * place)
     wrong = np.column_stack([place, width, weight, *errors])[is_wrong]

@@ -216,12 +216,17 @@ class ParameterMap:
             if parameter.value is not None:
                 exact.update(zip(self.vector.places[name].flat, parameter.value.flat, strict=True))
 
-        def partials_at(form: sp.Expr, inputs: tuple[int, ...]) -> list[sp.Expr]:
+        def partials_at(form: sp.Expr, inputs: tuple[int, ...]) -> np.ndarray:
+            if form.has(Total):  # Its derivatives are integrals, which floats give sooner, and check.
+                given = ([float(exact.get(at, np.nan))] for at in inputs)
+                return _with_derivatives(form, len(inputs))(*given)[0, 1:]
             point = {placeholder(k): symbolic(exact[at]) for k, at in enumerate(inputs) if at in exact}
-            return [substitute(each, point) for each in _derivatives(form, len(inputs))]
+            return to_floats(
+                np.array([substitute(x, point) for x in _derivatives(form, len(inputs))], object)
+            )
 
         tables = ([partials_at(form, inputs) for inputs in known] for form, known in self._formulas.items())
-        return self._accumulate((to_floats(np.array(each, object)) for each in tables), gradients)
+        return self._accumulate(map(np.array, tables), gradients)
 
     def _accumulate(self, partials: Iterable[np.ndarray], gradients: np.ndarray) -> np.ndarray:
         """`partials` has an array for each formula, of shape (uses, inputs)."""

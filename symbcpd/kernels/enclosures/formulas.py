@@ -18,6 +18,7 @@ from symbcpd.kernels.enclosures.tracing import Traced, traced_formula
 from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.floats.operations import pivoted
 from symbcpd.symbolic.functions import ARGUMENTS, FunctionEntry, IfLess, entry_of, generic_definition
+from symbcpd.symbolic.totals import Total
 
 _RULES: dict[str, Callable[..., Enclosure]] = {
     **{name: getattr(rules, name) for name in ("exp", "expm1", "log", "log1p", "loggamma", "erf", "erfc")},
@@ -165,7 +166,7 @@ def check_functions(formula: sp.Expr, moving: Set[sp.Symbol]) -> None:
         has_rule = type(part).__name__ in _RULES or isinstance(part, sp.Piecewise | IfLess | Boolean)
         has_facts = (entry := entry_of(part)) and (entry.curvature or entry.definition)
         if part.free_symbols & moving and not (has_rule or has_facts):
-            name = type(part).__name__
+            name = "a normalising constant" if isinstance(part, Total) else type(part).__name__
             raise LimitError(f'there is no bound on {name} over an interval. Use method="importance".')
 
 

@@ -20,12 +20,14 @@ from symbcpd.kernels.totals.fejer import NODE, POINTS, FejerRule
 from symbcpd.kernels.totals.integrands import Bounds, Integrands
 from symbcpd.kernels.totals.panels import FARTHEST, PART, Panel, first_panels, split
 from symbcpd.symbolic.floats.operations import Magnitude
+from symbcpd.symbolic.floats.stable_forms import stable
 from symbcpd.symbolic.totals import Average, Total
 
 _ROW = Axis("`row`", 64)  # the parts of one panel are stored in one row
 _MOST_SPLITS = 2048
-_LOG_NEGLIGIBLE = -50 * math.log(2)  # so that all the panels there can be lose less than 2e-11
-_MOST_DOUBT = sp.Float(2.0**-30)
+_LOG_NEGLIGIBLE = -50 * math.log(2)  # of the total, in each of at most 16,384 parts
+_MOST_DOUBT, _ROUNDOFF = sp.Float(2.0**-30), sp.Float(2.0**-53)
+_NEAR_ZERO = sp.Float(2.0**-40)  # the doubt that an average may have in any case, as one of 0 has no digits
 _UNDERFLOW = 700  # in logs
 _LOWEST = sp.Float(-1e308)
 
@@ -75,9 +77,10 @@ class _Sum:
             block.set(total, total * rescale + gain)
         block.set(self.top, top)
 
-    def is_settled(self, block: Block) -> sp.Basic:
+    def is_settled(self, block: Block, harmless: sp.Expr = sp.S.Zero) -> sp.Basic:
+        """Whether no panel is open, and the doubt is small beside the size, or is `harmless`."""
         highest = block.let("highest", self._scope, self.open, "max")
-        return at_most(highest, self.floor) & at_most(self.doubt, _MOST_DOUBT * self.size)
+        return at_most(highest, self.floor) & at_most(self.doubt, _MOST_DOUBT * self.size + harmless)
 
 
 def _adaptive(block: Block, total: Total, weights: Sequence[sp.Expr]) -> list[sp.Expr]:
@@ -87,7 +90,8 @@ def _adaptive(block: Block, total: Total, weights: Sequence[sp.Expr]) -> list[sp
     pieces = first_panels(block, total, integrands)
     stored = Panel(*(_along_parts(block, scope, values) for values in zip(*pieces, strict=True)))
     sums = [_Sum(block, scope, len(pieces)) for _ in range(1 + len(weights))]
-    has_failed = missing(sums[0].doubt)
+    beyond = integrands.beyond_floats(block, scope)
+    has_failed = missing(sums[0].doubt) | equal(beyond, sp.oo)
 
     def rank(block: Block) -> sp.Expr:
         """Of each open panel, in the order in which they are split; -oo for the others."""
@@ -118,9 +122,21 @@ def _adaptive(block: Block, total: Total, weights: Sequence[sp.Expr]) -> list[sp
     block.statements.append(While(less(-sp.oo, best), each.statements, _MOST_SPLITS, in_floats=True))
 
     plain, *others = sums
-    mass = block.name(where(plain.is_settled(block) & less(0, plain.value), plain.value, sp.nan))
-    means = (where(x.is_settled(block), x.value / mass * sp.exp(x.top - plain.top), sp.nan) for x in others)
-    return [block.name(plain.top + sp.log(mass)), *map(block.name, means)]
+    is_found = (
+        plain.is_settled(block)
+        & less(0, plain.value)
+        & at_most(beyond, plain.top + sp.log(_MOST_DOUBT * plain.size))
+    )
+    ends = total.integrand[1:3]
+    if not is_sum and any(end.args for end in ends) and not any(end.is_infinite for end in ends):
+        lo, hi = (integrands.fixed(stable(end)) for end in ends)  # which are rounded
+        is_found &= at_most(_ROUNDOFF * Magnitude(hi), _MOST_DOUBT * (hi - lo))
+    mass = block.name(where(is_found, plain.value, sp.nan))
+    found = [block.name(plain.top + sp.log(mass))]
+    for own in others:
+        unit = block.name(sp.exp(own.top - plain.top) / mass)
+        found.append(block.name(where(own.is_settled(block, _NEAR_ZERO / unit), own.value * unit, sp.nan)))
+    return found
 
 
 def _along_parts(block: Block, scope: Scope, values: Sequence[sp.Expr]) -> sp.Expr:
@@ -137,7 +153,8 @@ class _Estimate(NamedTuple):
     log_scale: Entry
     value: Entry
     size: Entry
-    noise: Entry
+    doubt: Entry
+    """What rounding costs: as the size of the terms foretells, and as the scatter of the values shows."""
     faults: Entry
     """At how many nodes the integrand is not a number, or the formula is negative."""
 
@@ -158,19 +175,21 @@ def _estimates(
         noise_weights = where(is_short, 0, noise_weights)
     found: list[_Estimate] = []
     for terms in integrands.at(block, parts.anchor, block.let("offset", (*own, NODE), offset)):
-        logs = [block.let("log", (*own, NODE), where(is_used, log, -sp.oo)) for _, log in terms]
+        logs = [block.let("log", (*own, NODE), where(is_used, each.log, -sp.oo)) for each in terms]
         peak = block.let(
             "peak", own, largest(_LOWEST, *(where(less(x, sp.oo), x, -sp.oo) for x in logs)), "max"
         )
-        term = block.name(
-            sp.Add(*(sign * sp.exp(log - peak) for (sign, _), log in zip(terms, logs, strict=True)))
-        )
+        pairs = [(each, block.name(sp.exp(log - peak))) for each, log in zip(terms, logs, strict=True)]
+        term = block.name(sp.Add(*(each.sign * height for each, height in pairs)))
+        roundings = (block.name(height * (1 + each.rounding)) for each, height in pairs)
+        rounding = Magnitude(weights) * sp.Add(*(where(less(each, sp.oo), each, 0) for each in roundings))
         is_number = less(Magnitude(term), sp.oo) & (sp.true if found else at_most(0, term))
         log_scale = block.let("scale", own, peak + sp.log(width))
         term = block.name(where(is_number, term, 0))
         summands = (weights * term, Magnitude(weights * term), noise_weights * term, where(is_number, 0, 1))
         value, size, noise, faults = (block.let("rule", own, each, "sum") for each in summands)
-        found.append(_Estimate(log_scale, value, size, noise, faults))
+        doubt = Magnitude(noise) + _ROUNDOFF * block.let("rounding", own, rounding, "sum")
+        found.append(_Estimate(log_scale, value, size, block.name(doubt), faults))
     return found
 
 
@@ -207,11 +226,14 @@ def _close(
         # What cannot be split again is all in doubt. At a singular point only its samples tell its size.
         is_bounded = is_finest & less(bound.size, sp.oo)
         log_scale = block.name(where(is_bounded, bound.size, where(is_closed, found.log_scale, -sp.oo)))
-        doubt = where(is_done & less(parts.reach, FARTHEST), Magnitude(found.noise), found.size)
+        doubt = where(is_done & less(parts.reach, FARTHEST), found.doubt, found.size)
         kept = (where(is_bounded, 0, each) for each in (found.value, found.size))
         own.add(block, log_scale, *kept, where(is_bounded, 1, doubt))
         is_negative = equal(found.faults, POINTS) & less(bound.error, bound.size)  # as it is analytic
         is_undefined = (is_exact & less(0, found.faults)) | ((missing(bound.size) | is_negative) & ~is_closed)
+        is_undefined |= less(
+            2 * _MOST_DOUBT / _ROUNDOFF, found.log_scale
+        )  # so large a log has too few digits
         block.set(own.doubt, own.doubt + block.let("undefined", scope, where(is_undefined, sp.nan, 0), "sum"))
         least = -sp.oo if own is sums[0] else sums[0].floor - _UNDERFLOW
         block.set(own.floor, largest(own.top + sp.log(own.size) + _LOG_NEGLIGIBLE, least))

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -14,16 +15,20 @@ from symbcpd.kernels.enclosures.formulas import EnclosureEvaluator
 from symbcpd.kernels.enclosures.rules import Enclosure
 from symbcpd.kernels.enclosures.tracing import Traced, written
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.conditions import largest, less
 from symbcpd.kernels.ir.primitives import Reducer, convert
-from symbcpd.kernels.ir.tensors import where
+from symbcpd.kernels.ir.tensors import Axis, Scope, where
 from symbcpd.kernels.totals.dominant_terms import LOG_SIZE, SIGN, DominantTerms
 from symbcpd.kernels.totals.fejer import ERROR, ROUGH_ERROR
 from symbcpd.kernels.totals.terms import Term, terms_of
+from symbcpd.network.accuracy import size_of_terms
+from symbcpd.symbolic.floats.operations import Magnitude, Ratio
 from symbcpd.symbolic.floats.stable_forms import stable
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.totals import VARIABLE, Integrand, Total
 
 _OFFSET = sp.Dummy("offset", real=True)
+_HUGE, _OCTAVE = sp.Float(2.0**1000), Axis("`octave`", 64)  # of log |x|
 _ROUNDING = 2.0**-49  # of a log, which its exponential magnifies
 
 
@@ -33,6 +38,14 @@ class Bounds(NamedTuple):
     size: Any
     """NaN where it is defined nowhere."""
     error: Any
+
+
+class Value(NamedTuple):
+    """A term at a point. Its relative error is about 2^-53 times `rounding`."""
+
+    sign: sp.Expr
+    log: sp.Expr
+    rounding: sp.Expr
 
 
 class Integrands:
@@ -61,8 +74,8 @@ class Integrands:
             self._fixed[formula] = self._block.name(self._total.filled(formula))
         return self._fixed[formula]
 
-    def at(self, block: Block, anchor: sp.Expr, offset: sp.Expr) -> list[list[tuple[sp.Expr, sp.Expr]]]:
-        """For each term of the formula and of each product, its sign and the log of its size."""
+    def at(self, block: Block, anchor: sp.Expr, offset: sp.Expr) -> list[list[Value]]:
+        """Each term of the formula and of each product."""
         reduced = _AtPoint(self, {VARIABLE: block.name(anchor + offset), _OFFSET: offset})
 
         def value(form: sp.Expr) -> sp.Expr:
@@ -74,14 +87,16 @@ class Integrands:
                 found = where(sp.Eq(anchor, self.fixed(stable(end)), evaluate=False), other, found)
             reduced.point[name] = block.name(found)
 
-        def in_logs(term: Term) -> tuple[sp.Expr, sp.Expr]:
-            sign, log = sp.S.One, value(term.log_scale)
+        def in_logs(term: Term) -> Value:
+            sign, log, rounding = sp.S.One, value(term.log_scale), size_of_terms(term.log_scale)
+            for base, power in term.powers:
+                rounding += abs(power) * Ratio(size_of_terms(base), Magnitude(base)) if base.is_Add else 0
             for base, power in ((value(base), power) for base, power in term.powers):
                 log += power * sp.log(
                     sp.Abs(base, evaluate=False) if power.is_Integer else base, evaluate=False
                 )
                 sign *= where(sp.Lt(base, 0, evaluate=False), -1, 1) if power.is_odd else 1
-            return sign, block.name(log)
+            return Value(sign, block.name(log), value(rounding))
 
         return [list(map(in_logs, own)) for own in self._terms]
 
@@ -132,18 +147,49 @@ class Integrands:
             return lambda _: np.nan
         size = rules.absolute(x)
         ends = np.log(size.lo) * (1 - _ROUNDING), np.log(size.hi) * (1 + _ROUNDING)
+        return lambda term: np.where(
+            size.lo >= 2, self._by_dominant_terms(term, np.sign(x.mid), *ends)[1], np.nan
+        )
 
-        def bound(term: sp.Expr) -> Any:
-            terms = DominantTerms(VARIABLE)
-            log = terms.log_size(term)
-            values = {x: Enclosure.between(0.0, 1.0, at) for at, x in enumerate(terms.remainders.values(), 1)}
-            # Only the terms of Stirling's formula need a Taylor model to cancel.
-            values[LOG_SIZE] = (Enclosure.between if values else rules.within)(*ends)
-            enclose = _Evaluator(self, {SIGN: Enclosure.of(np.sign(x.mid)), **values})
-            applies = reduce(operator.and_, (enclose(each).lo > 0 for each in terms.positives), size.lo >= 2)
-            return np.where(applies, enclose(log).hi, np.nan)
+    def _by_dominant_terms(
+        self, term: sp.Expr, sign: Any, lo: Any, hi: Any, sharp: bool = False
+    ) -> list[Any]:
+        """The range of log |term| where log |x| is from `lo` to `hi`, or NaN. `sharp` costs more."""
+        terms = DominantTerms(VARIABLE)
+        log = terms.log_size(term)
+        values = {x: Enclosure.between(0.0, 1.0, at) for at, x in enumerate(terms.remainders.values(), 1)}
+        # The terms of Stirling's formula cancel only in a Taylor model.
+        values[LOG_SIZE] = (Enclosure.between if sharp or values else rules.within)(lo, hi)
+        enclose = _Evaluator(self, {SIGN: Enclosure.of(sign), **values})
+        applies = reduce(operator.and_, (enclose(each).lo > 0 for each in terms.positives), np.True_)
+        return [np.where(applies, end, np.nan) for end in (enclose(log).lo, enclose(log).hi)]
 
-        return bound
+    def beyond_floats(self, block: Block, scope: Scope) -> sp.Expr:
+        """The log of the mass that may lie where |x| is too large or too small for a float, if that is known.
+
+        It is oo where the formula is seen to outgrow any float.
+        """
+        _, lo, hi, is_sum, _ = self._total.integrand
+        terms = [each.formula for each in self._terms[0]]
+        tails = [
+            (less(_HUGE, sign * self.fixed(stable(end))), sign, each * VARIABLE)
+            for end, sign in ((lo, -1), (hi, 1))
+            for each in terms
+            if end.has(sp.oo, -sp.oo)
+        ]
+        if lo == 0 and not is_sum:  # Without a log, what lies nearer to 0 continues what floats can see.
+            inverted = (
+                substitute(each * VARIABLE, {VARIABLE: 1 / VARIABLE}) for each in terms if each.has(sp.log)
+            )
+            tails += [(sp.true, 1, each) for each in inverted]
+        start, found = Traced(block.name(sp.log(_HUGE) * 2**_OCTAVE)), [-sp.oo]
+        for is_reached, sign, term in tails:
+            with np.errstate(all="ignore"), suppress(LimitError):
+                least, most = self._by_dominant_terms(term, sign, start, 2 * start, sharp=True)
+                known = np.where(most < np.inf, most, np.where(least == np.inf, np.inf, -np.inf))
+                bound = block.let("beyond", scope, *written(block, [known + np.log(start)]), "max")
+                found.append(where(is_reached, bound, -sp.oo))
+        return block.name(largest(*found))
 
 
 def _of_term(on_panel: Any, on_disc: Any, far: Any) -> Bounds:

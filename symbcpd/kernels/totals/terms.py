@@ -14,7 +14,7 @@ import sympy as sp
 from symbcpd.symbolic.floats.cancellation import without_cancellation
 from symbcpd.symbolic.floats.stable_forms import is_steep, split_scale
 from symbcpd.symbolic.numbers import substitute
-from symbcpd.symbolic.totals import VARIABLE
+from symbcpd.symbolic.totals import VARIABLE, products
 
 _MOST_TERMS = 32
 
@@ -33,7 +33,7 @@ def terms_of(
     """Those of the formula, and of its product with each weight. The `names` stand for parts of them."""
     mixtures = filter(_is_mixture, sp.Mul.make_args(formula))
     may_cancel = any(term.as_coeff_Mul()[0] < 0 for each in mixtures for term in each.args)
-    found = [[formula], *(_products(formula, each) for each in weights)]
+    found = [[formula], *(products(formula, each) for each in weights)]
     if not may_cancel:
         found = [[term for each in own for term in _distributed(each)] for own in found]
     return [[_term(each, names) for each in own] for own in found]
@@ -49,12 +49,6 @@ def _term(formula: sp.Expr, names: Mapping[sp.Basic, sp.Basic]) -> Term:
 
 def _is_mixture(factor: sp.Expr) -> bool:
     return factor.is_Add and factor.has(VARIABLE) and is_steep(factor)
-
-
-def _products(formula: sp.Expr, weight: sp.Expr) -> list[sp.Expr]:
-    """A mixture's score is over the mixture itself, which then cancels."""
-    steep, mild = sp.sift(sp.Add.make_args(weight), is_steep, binary=True)
-    return [formula * each for each in (*steep, sp.Add(*mild)) if each != 0]
 
 
 def _distributed(expr: sp.Expr) -> list[sp.Expr]:

@@ -58,7 +58,8 @@ def normalised(plain: Density, demands: Iterable[Condition] = (), *, search: boo
     formula, _, lo, hi = plain.args
     if formula.has(sp.DiracDelta) or formula == 0:
         raise FormulaError(f"{plain!s:.80} has no density to normalise. Give it some spread.")
-    is_count, shape = plain.kind == "count", _shape(formula)
+    # A family's own constant stays, since its terms may cancel those of the rest.
+    is_count, shape = plain.kind == "count", _shape(formula) if search else formula
     constant, needs = (_closed_form(shape, lo, hi, is_count) if search else None) or (None, ())
     constant = sp.exp(-log_total(shape, BOUND, lo, hi, is_count)) if constant is None else constant
     kind = NormalisedMass if is_count else Normalised
