@@ -157,7 +157,7 @@ def by_lambdify(expr, points):
 
 def by_model(expr, points):
     """The formula as a rate, whose log is the log-likelihood of a wait of 0. Inputs have no gradient."""
-    rate = {"parents": ["x"], "cpd": f"Exponential({expr})"}
+    rate = {"parents": ["x"], "cpd": f"Exponential({str(expr).replace('E', 'exp(1)')})"}
     points[:] = [at for at in points if (right := reference(expr, at))[0] > 1e6 * right[1]]
     found, log = np.full((3, len(points)), np.nan), sp.log(expr, evaluate=False)
     for k, (x, y, z) in enumerate(points):
