@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from inspect import getattr_static
 from math import prod
 from typing import Any
 
@@ -275,7 +276,8 @@ def symbols_of(expr: sp.Basic) -> frozenset[sp.Symbol]:
 
 @lru_cache(maxsize=_REMEMBERED)
 def _symbols_of(expr: sp.Basic) -> frozenset[sp.Symbol]:
-    if expr.args and type(expr).free_symbols is sp.Basic.free_symbols:
+    # On the class of a function, a plain look-up finds the `free_symbols` of SymPy's metaclass.
+    if expr.args and getattr_static(expr, "free_symbols") is sp.Basic.free_symbols:
         return frozenset().union(*map(symbols_of, expr.args))
     return frozenset(expr.free_symbols)
 
