@@ -285,7 +285,7 @@ def _extreme(function: Callable[..., sp.Expr], args: Sequence[sp.Expr]) -> sp.Ex
         return next(iter(kept))
     constants = [part for part in kept if part.is_number and not part.has(sp.oo, -sp.oo, sp.zoo, sp.nan)]
     others = [part for part in kept if part not in constants]
-    if len(constants) > 1:
+    if len(constants) > 1 or any(part.is_Function and not part.is_comparable for part in constants):
         constants = [Delicate(unevaluated(function, *constants))]
     if others and any(_ball(part).contains(0) and not part.is_Number for part in constants):
         raise LimitError("it compares with a constant that is too near zero to tell. Simplify the constant.")

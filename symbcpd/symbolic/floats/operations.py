@@ -202,6 +202,8 @@ class LogGamma(sp.Function):
 class LogErfc(sp.Function):
     """log(erfc(x)), to double precision also where erfc itself underflows."""
 
+    is_extended_real = True
+
     @property
     def definition(self) -> sp.Expr:
         return sp.log(sp.erfc(self.args[0]), evaluate=False)

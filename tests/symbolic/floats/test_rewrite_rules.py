@@ -263,3 +263,11 @@ def test_a_derivative_near_a_limit(formula, points):
     function, right = sc.lambdify([x], expr), sp.lambdify([x], [expr, expr.diff(x)], "mpmath")
     found = [function(np.array(points)), function.jacobian(np.array(points)).ravel()]
     close(np.transpose(found), [right(mp.mpf(each)) for each in points])
+
+
+@slow
+def test_a_rewritten_part_that_turns_out_to_be_constant():
+    rate = "2*atan(a^2 + 1) - erf(X + a) - erf(a^2 + 1) - pi/2 + erf(1)"
+    network = model({"a": 12.5}, X=INPUT, Y={"parents": ["X"], "cpd": f"Exponential({rate})"})
+    right = 2 * mp.atan(157.25) - mp.erf(13) - mp.erf(157.25) - mp.pi / 2 + mp.erf(1)
+    close(network.loglik({"X": [0.5], "Y": [0.0]}, backend="numpy"), mp.log(right))
