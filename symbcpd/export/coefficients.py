@@ -18,13 +18,14 @@ from symbcpd.export.gradient import ChainRule, StationaryStart, chain_rule
 from symbcpd.export.library import FAULT, Argument, Coefficients
 from symbcpd.export.validity import Checks
 from symbcpd.inference.core.coefficients import Coefficient, row_formulas
-from symbcpd.inference.core.factors import logs_of
+from symbcpd.inference.core.factors import logs_of, partials
 from symbcpd.inference.core.problem import stationary_label
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.conditions import less
 from symbcpd.kernels.ir.program import (
     Axis,
     Entry,
+    Let,
     Program,
     Statement,
     Tensor,
@@ -35,13 +36,14 @@ from symbcpd.kernels.ir.program import (
     where,
 )
 from symbcpd.kernels.ir.program import written as written_by
-from symbcpd.kernels.ir.tensors import axes_over, whole
+from symbcpd.kernels.ir.tensors import axes_of, axes_over, whole
 from symbcpd.network.accuracy import guarded
 from symbcpd.network.graph import Network, Values
 from symbcpd.network.stationary import Chain, chain_of
 from symbcpd.network.tabulate import to_floats
 from symbcpd.network.variables import Parameter, Variable, lowered
 from symbcpd.symbolic.numbers import substitute
+from symbcpd.symbolic.totals import Total
 from symbcpd.symbolic.writing import unused_name
 
 MAX_STATIONARY_STATES = 128
@@ -65,7 +67,7 @@ def derive_coefficients(
     `network` has trial values, and `written` the user's.
     With `single`, the checks allow for the rounding of float32. The `prelude` derives further parameters.
     """
-    deriver = _Deriver(network, written.parameters, single)
+    deriver = _Deriver(network, written.parameters, single, bool(gradients))
     needed = sorted({tensor for each in programs for tensor in each.parameters}, key=lambda each: each.name)
     _refuse_lost_digits(network, known.values())
     logged = {logs_of(each.tensor): each for each in known.values()}
@@ -81,7 +83,12 @@ def derive_coefficients(
     used = mentioned(body)
     arguments = [each for each in deriver.arguments.values() if each.tensor in used]
     deriver.checks.of_network(network, arguments)
-    rule = chain_rule(body, arguments, deriver.starts.values(), gradients) if gradients else ChainRule([], [])
+    formulas = [deriver.tangents.get(id(each), each) for each in body]
+    rule = (
+        chain_rule(formulas, arguments, deriver.starts.values(), gradients)
+        if gradients
+        else ChainRule([], [])
+    )
     body += rule.kept
     parameters = [*(each.tensor for each in arguments), *deriver.constants]
     inner = mentioned(prelude)
@@ -123,11 +130,15 @@ def _refuse_lost_digits(network: Network, coefficients: Iterable[Coefficient]) -
 class _Deriver:
     """Writes `prepare` into `block`, and collects the `arguments` and `constants` that it reads."""
 
-    def __init__(self, network: Network, defaults: Mapping[str, Parameter], single: bool) -> None:
-        self.network = network
+    def __init__(
+        self, network: Network, defaults: Mapping[str, Parameter], single: bool, differentiates: bool
+    ) -> None:
+        self.network, self._differentiates = network, differentiates
         self.block = Block()
         self.checks = Checks(self.block, self._tabulated, single)
         self.done: set[str] = set()
+        self.tangents: dict[int, Let] = {}
+        """By the id of a statement, a linear one that has the same derivatives in the parameters."""
         self.constants: dict[Tensor, np.ndarray] = {}
         self.arguments: dict[str, Argument] = {}
         self._parameters: dict[sp.Expr, Tensor] = {}
@@ -184,7 +195,23 @@ class _Deriver:
             cells = [((slice(None),) * len(axes), formula)]
         for part, formula in self._copy_blocks(tensor, cells):
             index = tuple(axis if at.start is None else at.start for axis, at in zip(axes, part, strict=True))
-            self.block.set(tensor[index], self._formula(formula, coefficient.finite, index))
+            self._set(tensor[index], self._formula(formula, coefficient.finite, index))
+
+    def _set(self, out: Entry, formula: sp.Expr) -> None:
+        """An integral or a sum takes a loop, which reverse mode cannot follow. So it gives the slopes too."""
+        if not (self._differentiates and formula.has(Total)):
+            self.block.set(out, formula)
+            return
+        slopes = {x: slope for x, slope in partials(formula).items() if x.tensor in self._parameters.values()}
+        value, *found = self.block.without_totals(sp.Tuple(formula, *slopes.values()))
+        tangent = sp.Add(
+            *(
+                self.block.let("slope", axes_of(out), slope) * x
+                for x, slope in zip(slopes, found, strict=True)
+            )
+        )
+        self.block.set(out, value)
+        self.tangents[id(self.block.statements[-1])] = Let(out, tangent)
 
     def _copy_blocks(self, tensor: Tensor, cells: list[Cell]) -> list[Cell]:
         """Copy in one statement each parameter that stands whole among the cells; give the others."""

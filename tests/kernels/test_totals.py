@@ -1,5 +1,7 @@
 """Normalising constants in floats, against closed forms, mpmath and plain sums."""
 
+import runpy
+
 import mpmath as mp
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from scipy import special, stats
 import symbcpd as sc
 from symbcpd.kernels.callables import vectorise
 from symbcpd.symbolic.totals import log_total
-from tests.export.running import model
+from tests.export.running import model, run_c
 from tests.searches.families import RUNNERS, Trial, is_available
 
 slow = pytest.mark.slow
@@ -187,6 +189,25 @@ def test_a_constant_for_each_hidden_state_and_row():
         assert network.loglik({"U": u, "Y": y}, backend=backend) == pytest.approx(loglik(1.5), rel=1e-11)
     slope = (loglik(1.5 + 1e-6) - loglik(1.5 - 1e-6)) / 2e-6
     assert network.gradient({"U": u, "Y": y})["c"] == pytest.approx(slope, rel=1e-6)
+
+
+@slow
+@pytest.mark.parametrize("rate", ["r[Z]", "r[0]*(1 + Z)"])
+def test_an_exported_gradient_counts_a_constant_that_only_parameters_decide(rate, tmp_path):
+    cpd = f"Normalised(Mass(({rate})^k/factorial(k)^c, k))"
+    nodes = {"Z": {"states": 2, "cpd": [0.3, 0.7]}, "Y": {"parents": ["Z"], "cpd": cpd}}
+    kernel = model({"r": [2, 4], "c": 1.5}, **nodes).compile(["Y"])
+    y, k = np.array([1, 5, 0]), np.arange(200)
+
+    def loglik(c):
+        logs = k * np.log([[2], [4]]) - c * special.gammaln(k + 1)
+        return np.log([0.3, 0.7] @ special.softmax(logs, 1)[:, y]).sum()
+
+    found = runpy.run_path(str(kernel.export("numpy", tmp_path)[0]))["gradient"]({"Y": y})[1]
+    assert found["c"] == pytest.approx((loglik(1.5 + 1e-6) - loglik(1.5 - 1e-6)) / 2e-6, rel=1e-6)
+    assert_allclose(found["r"], kernel.gradient({"Y": y})["r"], rtol=1e-10)
+    kernel.export("c", tmp_path, name="m", functions=["gradient"])
+    run_c(tmp_path, "m")
 
 
 class HiddenPeak(Trial):

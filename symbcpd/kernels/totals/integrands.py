@@ -187,7 +187,7 @@ class Integrands:
             with np.errstate(all="ignore"), suppress(LimitError):
                 least, most = self._by_dominant_terms(term, sign, start, 2 * start, sharp=True)
                 known = np.where(most < np.inf, most, np.where(least == np.inf, np.inf, -np.inf))
-                bound = block.let("beyond", scope, *written(block, [known + np.log(start)]), "max")
+                bound = block.let("beyond", scope, written(block, [known + np.log(start)])[0], "max")
                 found.append(where(is_reached, bound, -sp.oo))
         return block.name(largest(*found))
 
