@@ -168,3 +168,17 @@ def test_no_library_is_imported_to_ask():
     code += "; sc.Model.from_dict({'nodes': {'X': {'cpd': 'Normal(0, 1)'}}})"
     check = "; assert not {'scipy.stats', 'sympy.stats'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code + check], check=True, timeout=120)
+
+
+def test_a_node_without_parents_is_its_distribution():
+    nodes = {
+        "Y": {"cpd": "Poisson(a)"},
+        "C": {"states": ["u", "v"], "cpd": ["1/a", "1 - 1/a"]},
+        "Z": {"parents": ["Y"], "cpd": "Normal(Y, 1)"},
+    }
+    model = sc.Model.from_dict({"parameters": {"a": 2}, "nodes": nodes})
+    other = model.with_parameters(a=4)
+    assert float(sc.kl(model["Y"], other["Y"]).value) == pytest.approx(2 - 2 * np.log(2))
+    assert float(sc.total_variation(other["C"], {"v": 0.9, "u": 0.1}).value) == pytest.approx(0.15)
+    with pytest.raises(sc.ModelError, match="no distribution of its own"):
+        sc.kl(model["Z"], "Normal(0, 1)")

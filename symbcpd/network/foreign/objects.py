@@ -13,7 +13,7 @@ from symbcpd.network.language import NAMES
 
 
 def from_library(given: Any) -> str | Listed | None:
-    """What a SciPy distribution, a finite one of `sympy.stats` or one of our posteriors stands for."""
+    """What a SciPy distribution, a finite one of `sympy.stats` or our posterior or node stands for."""
     if isinstance(given, sp.Basic):
         return _finite_law(given)
     if any(kind.__module__.startswith("scipy.stats.") for kind in type(given).__mro__):
@@ -22,6 +22,8 @@ def from_library(given: Any) -> str | Listed | None:
         return from_scipy(given)
     if type(given).__module__ == "symbcpd.api.results" and hasattr(given, "at"):
         return _marginal(given) if hasattr(given, "probabilities") else _moments(given)
+    if type(given).__module__ == "symbcpd.api.node":
+        return _root(given)
     return None
 
 
@@ -67,6 +69,15 @@ def _finite_law(given: sp.Basic) -> Listed | None:
         raise LimitError(f"it has more than {MAX_VALUE:,} values, which is the limit. Write it as a Mass.")
     states = (int(at) if at.is_Integer else float(at) if at.is_Number else str(at) for at in law.dict)
     return Listed(tuple(states), tuple(law.dict.values())).in_order()
+
+
+def _root(given: Any) -> str | Listed:
+    """A model's node that has no parents, at the values of the model's parameters."""
+    if given.parents or given.input:
+        raise ModelError(f"{given} has no distribution of its own. Write its CPD at its parents' values.")
+    network = given._network
+    row = network.nodes[given.name].cpd.row(()).substitute(network.values)
+    return Listed(given.states, tuple(row.probabilities)) if given.states else str(row)
 
 
 def _one(given: Any, leading: tuple[int, ...]) -> Any:
