@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import sympy as sp
 from numpy.testing import assert_allclose
-from scipy import integrate, special, stats
+from scipy import integrate, optimize, special, stats
 
 import symbcpd as sc
 from symbcpd.network.distributions.families import FAMILIES
@@ -186,6 +186,25 @@ def test_a_fit_moves_an_end_up_to_the_data():
     y = np.asarray(own.sample(200, seed=0)["Y"])
     found = own.with_parameters(k=None, lo=None).fit({"Y": y}, seed=0).model.parameters
     assert_allclose([found["lo"], found["k"]], [y.min(), 1 / (y.mean() - y.min())], rtol=1e-4)
+
+
+@slow
+def test_a_fit_moves_the_end_of_a_normalised_formula_up_to_the_data():
+    y = abs(np.random.default_rng(0).normal(0.7, 0.5, 150))
+    found = model({"m": 0.3, "lo": -1}, Y={"cpd": "Truncated(SkewNormal(m, 1, 2), lo, oo)"}).fit({"Y": y})
+    best = optimize.minimize_scalar(
+        lambda m: -(stats.skewnorm.logpdf(y, 2, m) - stats.skewnorm.logsf(y.min(), 2, m)).sum(), (-1, 0)
+    )
+    assert found.converged
+    assert found.loglik == pytest.approx(-best.fun, abs=1e-7)
+
+
+@slow
+def test_the_moments_of_a_count_whose_constant_depends_on_a_state():
+    cpd, k = "Normalised(Mass(r[Z]^k/factorial(k)^1.3, k))", np.arange(200)
+    own = model({"r": [2, 5]}, Z={"states": 2, "cpd": [0.4, 0.6]}, Y={"parents": ["Z"], "cpd": cpd})
+    masses = [0.4, 0.6] @ special.softmax(k * np.log([[2], [5]]) - 1.3 * special.gammaln(k + 1), 1)
+    assert own.query("Y")["Y"].mean == pytest.approx(masses @ k, rel=1e-11)
 
 
 @pytest.mark.parametrize("lo", [-4, pytest.param("-oo", marks=slow)])

@@ -18,7 +18,7 @@ from symbcpd.kernels.enclosures.tracing import Traced, traced_formula
 from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.floats.operations import pivoted
 from symbcpd.symbolic.functions import ARGUMENTS, FunctionEntry, IfLess, entry_of, generic_definition
-from symbcpd.symbolic.totals import Total
+from symbcpd.symbolic.totals import Total, argument
 
 _RULES: dict[str, Callable[..., Enclosure]] = {
     **{name: getattr(rules, name) for name in ("exp", "expm1", "log", "log1p", "loggamma", "erf", "erfc")},
@@ -117,6 +117,11 @@ class EnclosureEvaluator:
             return self(formula.definition)
         if (entry := entry_of(formula)) and not entry.lists:
             return _from_table(entry, *map(self, formula.args))
+        if isinstance(formula, Total):
+            given, places = list(map(self, formula.args)), tuple(map(argument, range(len(formula.args))))
+            if not all(each.is_constant for each in given):
+                raise LimitError("there is no bound on a normalising constant over an interval.")
+            return Enclosure.of(_evaluated(places, formula.func(*places), *(each.mid for each in given)))
         symbols = tuple(sp.ordered(formula.free_symbols))
         if not all(each in self._known and self._known[each].is_constant for each in symbols):
             raise LimitError(f"there is no bound on {type(formula).__name__} over an interval.")

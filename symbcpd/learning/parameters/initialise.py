@@ -19,7 +19,7 @@ from symbcpd.learning.parameters.parameterise import LikelihoodTerm, Parameteris
 from symbcpd.learning.parameters.space import ParameterSpace
 from symbcpd.network.ancestry import descendants
 from symbcpd.network.cpds import Positions
-from symbcpd.network.distributions.base import FamilyMember, VectorFamily
+from symbcpd.network.distributions.base import Density, FamilyMember, VectorFamily
 from symbcpd.network.distributions.record import LOCATION, SPREAD
 from symbcpd.network.observations import Observations
 
@@ -168,8 +168,9 @@ class Initialiser:
         """Bound the ends of a support, such as a Uniform's, by the least and greatest observed values."""
         space = self._space
         for term in space.model.terms:
-            for element, part in enumerate(term.factors):
-                if not part.entry.has_moving_edge:
+            is_formula = isinstance(whole := term.distribution, Density) and whole.kind == "continuous"
+            for element, part in enumerate([whole] if is_formula else term.factors):
+                if part.entry and not part.entry.has_moving_edge:
                     continue
                 for state, values in self._certainly_drawn(term, element):
                     edges = (space.upper, min, values.min()), (space.lower, max, values.max())
