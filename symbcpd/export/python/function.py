@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from symbcpd.kernels.backends.numpy import NumpySource, tuple_of
 from symbcpd.kernels.ir.program import Entry, Let, Statement, Tensor, mentioned, read_before_written, written
 
+NO_AUTODIFF = "autodiff cannot follow this numerical integral or sum; differentiate a model's loglik"
+
 
 class PythonFunction(NumpySource):
     """Prints `name(model, T, data)`, which takes its parameters from `model` and its inputs from `data`."""

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from typing import no_type_check
 
 from symbcpd.export.library import ExportTarget, Features
-from symbcpd.export.python.function import PythonFunction
+from symbcpd.export.python.function import NO_AUTODIFF, PythonFunction
 from symbcpd.export.python.module import PythonModule
 from symbcpd.kernels.backends.numpy import indent, tuple_of
 from symbcpd.kernels.ir.program import ScanSegment, Statement, Tensor, When, While, walk, written
 
 
 class JaxFunction(PythonFunction):
-    """So that all can be traced, each loop is a scan of a fixed length, and a rare branch is always taken."""
+    """So that all can be traced, a loop is a scan of a fixed length, and a rare branch is always taken."""
 
-    reserved = (*PythonFunction.reserved, "jax", "step", "carry")
+    reserved = (*PythonFunction.reserved, "jax", "step", "carry", "going", "rounds", "refuse", "opaque")
     decorators = ()
     step_is_traced = True
 
@@ -27,7 +27,25 @@ class JaxFunction(PythonFunction):
         return self.block(when.body)
 
     def repeat(self, loop: While) -> list[str]:
-        return self._scan(loop.body, "_", str(loop.limit), reverse=False)
+        if not loop.in_floats:
+            return self._scan(loop.body, "_", str(loop.limit), reverse=False)
+        # It is not to be differentiated, so it may stop as soon as it is done.
+        carry = tuple_of(sorted(map(self.name, written(loop.body) & self.carried())))
+        unpacking, (before, test) = f"rounds, {carry} = carry", self._test(loop.condition)
+        return [
+            "",
+            "def going(carry):",
+            *indent([unpacking, *before, f"return (rounds < {loop.limit}) & np.any({test})"]),
+            "",
+            "def step(carry):",
+            *indent([unpacking, *self.block(loop.body), f"return rounds + 1, {carry}"]),
+            "",
+            "def refuse(*_):",
+            f"    raise ValueError({NO_AUTODIFF!r})",
+            "",
+            "(opaque := jax.custom_jvp(lambda carry: carry)).defjvp(refuse)",
+            f"{carry} = opaque(jax.lax.while_loop(going, step, (0, {carry}))[1])",
+        ]
 
     def segment(self, segment: ScanSegment, reverse: bool) -> list[str]:
         return self._scan(segment.body, "t", self.bounds(segment), reverse)

@@ -8,7 +8,10 @@ do the same functions run on tensors, through a stand-in for the module `np`.
 from typing import no_type_check
 
 from symbcpd.export.library import ExportTarget, Features
+from symbcpd.export.python.function import NO_AUTODIFF
 from symbcpd.export.targets.numpy import NumpyFunction, NumpyModule
+from symbcpd.kernels.backends.numpy import tuple_of
+from symbcpd.kernels.ir.program import While, read_before_written
 
 
 class TorchFunction(NumpyFunction):
@@ -18,6 +21,16 @@ class TorchFunction(NumpyFunction):
     def store(self, name: str, index: str, value: str) -> str:
         """PyTorch refuses to store a view of a tensor in that tensor."""
         return super().store(name, index, f"np.array({value})" if value.startswith(name) else value)
+
+    def repeat(self, loop: While) -> list[str]:
+        if not loop.in_floats:
+            return super().repeat(loop)
+        read = tuple_of(sorted(self.name(each) for each in read_before_written([loop])))
+        guard = [
+            f'if any(getattr(x, "requires_grad", False) for x in {read}):',
+            f"    raise ValueError({NO_AUTODIFF!r})",
+        ]
+        return [*guard, *super().repeat(loop)]
 
 
 @no_type_check
@@ -59,6 +72,14 @@ def _on_tensors(np, torch, FunctionType, cache, partial):
             if name in ("sum", "amin", "amax", "argmin", "argmax", "any", "count_nonzero"):
                 return lambda x, axis=None: function(_tensor(x), **({} if axis is None else {"dim": axis}))
             return function if name == "broadcast_tensors" else partial(_by_element, function)
+
+        def abs(self, x):
+            """At 0 its derivative is that of the right side, as in the branches that test for x < 0."""
+            return torch.where((x := _tensor(x)) < 0, -x, x + 0)
+
+        def gamma(self, x):
+            sign = torch.where(((x := _tensor(x)) < 0) & (x.floor() % 2 == 1), -1, 1)
+            return sign * self.exp(self.gammaln(x))
 
         def array(self, x):
             return _tensor(x).clone()

@@ -110,6 +110,11 @@ class LogAddExp(sp.Function):
         return sp.exp(Held(self.args[argindex - 1] - self))
 
 
+def _product(x: sp.Expr, log: sp.Expr) -> sp.Expr:
+    """0 wherever x is. It stays a product where the log is finite, for the autodiff of exported code."""
+    return x * IfSmall(log, sp.oo, log, IfSmall(0, x, log, _ZERO))
+
+
 class XLogY(sp.Function):
     """x log(y), which is 0 wherever x is 0."""
 
@@ -125,6 +130,10 @@ class XLogY(sp.Function):
     def definition(self) -> sp.Expr:
         x, y = self.args
         return either(_ZERO, sp.Eq(x, 0, evaluate=False), x * log_of(y))
+
+    @property
+    def in_floats(self) -> sp.Expr:
+        return _product(self.args[0], log_of(self.args[1]))
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         x, y = self.args
@@ -142,6 +151,10 @@ class Times(sp.Function):
     def definition(self) -> sp.Expr:
         x, log_scale = self.args
         return either(_ZERO, sp.Eq(x, 0, evaluate=False), x * log_scale)
+
+    @property
+    def in_floats(self) -> sp.Expr:
+        return _product(*self.args)
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         return self.args[2 - argindex]
@@ -211,10 +224,11 @@ class LogErfc(sp.Function):
     @property
     def in_floats(self) -> sp.Expr:
         (x,) = self.args
+        large = sp.Max(x, 25, evaluate=False)  # Even where it is not taken, 1/0 would spoil JAX's derivative.
         series = sp.Add(
-            *((-1) ** n * sp.factorial2(2 * n - 1) / 2**n * Ratio(1, x) ** (2 * n) for n in range(1, 8))
+            *((-1) ** n * sp.factorial2(2 * n - 1) / 2**n * Ratio(1, large) ** (2 * n) for n in range(1, 8))
         )
-        far = -(Ratio(x, 1) ** 2) - sp.log(x * sp.sqrt(sp.pi)) + log1p(series, evaluate=False)
+        far = -(Ratio(large, 1) ** 2) - sp.log(large * sp.sqrt(sp.pi)) + log1p(series, evaluate=False)
         near = either(log1p(-sp.erf(x), evaluate=False), x < sp.S.Half, sp.log(sp.erfc(abs(x))))
         return either(far, x > 25, near)
 
