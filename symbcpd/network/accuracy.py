@@ -14,7 +14,6 @@ from symbcpd.network.distributions.base import BOUND, Density, Distribution, Fam
 from symbcpd.network.distributions.families.regrouping import as_poisson_masses, log_of_formula
 from symbcpd.network.distributions.gaussians import GaussianVector
 from symbcpd.network.distributions.mixtures import Mixture
-from symbcpd.network.distributions.normalised import Normalised
 from symbcpd.network.distributions.record import SPREAD, Condition, Support
 from symbcpd.network.distributions.vectors import Composition, MultivariateT
 from symbcpd.symbolic.floats.error_bounds import Amplification, amplifications
@@ -83,7 +82,7 @@ def _amplifications(distribution: Distribution, data: frozenset[sp.Symbol]) -> l
     found = []
     for subject, formula, unit, support in _arguments(distribution):
         own: list[sp.Expr] = [*amplifications(formula, data | {BOUND}, unit)]
-        if isinstance(distribution, Normalised):  # What its parents' rounding does to the constant cancels.
+        if hasattr(distribution, "demands"):  # In a `Normalised`, the parents' rounding cancels out.
             own = [x if x.has(BOUND) else Amplification(*x.args[:2], 0, x.args[3]) for x in own]
         if support is not None:  # it matters only inside
             lo, hi = map(stable, support[:2])
