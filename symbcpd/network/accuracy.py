@@ -32,6 +32,7 @@ MOST_RERUNS = 20_000
 REWRITE = "Write it without the subtraction."
 
 _ZERO = sp.S.Zero
+_DIGAMMA = 32  # about the most that it is, at arguments above 1
 
 
 def is_accurate(amplification: sp.Expr, digits: int = LEAST_DIGITS) -> sp.Basic:
@@ -104,8 +105,23 @@ def _in_logs(density: sp.Expr) -> Iterator[sp.Expr]:
         log = log_of_formula(density)
         has_large_terms = any(each.free_symbols for each in log.atoms(LogGamma, LogBesselI, LogBesselK))
         if (is_scaled or has_large_terms) and not as_poisson_masses(density):
-            found = Amplification(size_of_terms(log), Magnitude(log) + 1, 0, 1)
+            found = Amplification(
+                size_of_terms(log) + _size_of_differences(density), Magnitude(log) + 1, 0, 1
+            )
             yield IfLess(found, 2**53 // 10**LEAST_DIGITS, 0, found)
+
+
+def _size_of_differences(density: sp.Expr) -> sp.Expr:
+    """What gamma's arguments such as n - k + b add, in which n may absorb b's digits before k cancels it."""
+    arguments = {z for call in density.atoms(*AS_GAMMAS) for z, _ in AS_GAMMAS[type(call)](*call.args)}
+    return sp.Add(
+        *(
+            size_of_terms(z) * (_DIGAMMA + 1 / Magnitude(z))
+            for z in arguments
+            if len(terms := sp.Add.make_args(z.as_coeff_Add()[1])) > 2
+            and any(each.could_extract_minus_sign() for each in terms)
+        )
+    )
 
 
 def size_of_terms(total: sp.Expr) -> sp.Expr:

@@ -2,7 +2,9 @@
 
 import runpy
 from dataclasses import dataclass
+from unittest import mock
 
+import mpmath as mp
 import numpy as np
 import pytest
 import sympy as sp
@@ -229,3 +231,16 @@ def test_a_hidden_angle_is_integrated_over_one_period(method):
     )
     found = own.query("A", {"Y": 0.9}, method=method).loglik
     assert abs(found - np.log(joint.mass(2 * np.pi))) < 4 * found.stderr + 1e-12
+
+
+@slow
+def test_a_typed_beta_binomial_keeps_a_small_shape_beside_many_trials():
+    n, a, b = 64337792, 5673394894.379694, 5.337550047557436
+    cpd, given = "Mass(binomial(N, k)*beta(k + A, N - k + B)/beta(A, B), k, 0, N)", {"N": n, "A": a, "B": b}
+    with mock.patch("symbcpd.divergence.densities.check_network"):  # it would try the inputs at -1
+        own = model(**{x: {"input": True} for x in given}, Y={"parents": [*given], "cpd": cpd})
+    with mp.workdps(50):
+        right = float(mp.log(mp.beta(n + mp.mpf(a), b) / mp.beta(a, b)))
+    assert own.loglik({"Y": [n], **{x: [value] for x, value in given.items()}}) == pytest.approx(
+        right, abs=1e-10
+    )
