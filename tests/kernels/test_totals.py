@@ -101,6 +101,8 @@ def test_a_total_and_its_derivatives(formula, lo, hi, is_sum, values, total):
         ("exp(-x^4 - x) + exp(-(log(x) - U)^4)/x, x, 0, oo", -720),
         ("Mass(exp(U*k - k^2), k)", 2e7),  # its log has too few digits left
         ("exp(sin(x)), x, 1 - U, 1 + U", 1e-10),
+        ("exp(-x^4 - x)/(x - U)^2, x", 30.1),
+        ("exp(-x^4 - x)/Abs(x - U), x", 7.3),
         ("(U - x^2)*exp(-x^4 - x), x", 1),
     ],
 )

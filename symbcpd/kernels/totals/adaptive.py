@@ -28,6 +28,7 @@ _MOST_SPLITS = 2048
 _LOG_NEGLIGIBLE = -50 * math.log(2)  # of the total, in each of at most 16,384 parts
 _MOST_DOUBT, _ROUNDOFF = sp.Float(2.0**-30), sp.Float(2.0**-53)
 _NEAR_ZERO = sp.Float(2.0**-40)  # the doubt that an average may have in any case, as one of 0 has no digits
+_UNEVEN, _TINY = sp.Float(0.4), sp.Float(1e-290)  # a part's mean over its peak; an offset that is next to 0
 _UNDERFLOW = 700  # in logs
 _LOWEST = sp.Float(-1e308)
 
@@ -234,6 +235,9 @@ def _close(
         is_undefined |= less(
             2 * _MOST_DOUBT / _ROUNDOFF, found.log_scale
         )  # so large a log has too few digits
+        if own is sums[0]:  # Samples so uneven mark a pole, whose mass is infinite however small they are.
+            is_uneven = less(0, found.size) & less(found.size, _UNEVEN) & less(_TINY, parts.reach)
+            is_undefined |= is_finest & ~is_bounded & is_uneven
         block.set(own.doubt, own.doubt + block.let("undefined", scope, where(is_undefined, sp.nan, 0), "sum"))
         least = -sp.oo if own is sums[0] else sums[0].floor - _UNDERFLOW
         block.set(own.floor, largest(own.top + sp.log(own.size) + _LOG_NEGLIGIBLE, least))
